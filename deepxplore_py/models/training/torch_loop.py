@@ -1,0 +1,76 @@
+"""The PyTorch training loop."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deepxplore_py.data.dataset import units
+from deepxplore_py.errors import ModelError
+from deepxplore_py.models.training.recipe import Recipe
+
+Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
+"""Maps (network, a float32 batch in units, its labels) to the number to descend."""
+
+
+def cross_entropy(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    return functional.cross_entropy(network(x), y)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
+    """Seed torch's global streams for dropout and the like, and put them back afterwards."""
+    device = torch.device(device)
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+def fit(
+    network: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    recipe: Recipe = Recipe(),  # noqa: B008 (it is frozen)
+    *,
+    loss: Loss = cross_entropy,
+    optimizer: Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer] | None = None,
+    after_epoch: Callable[[int], object] | None = None,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+) -> None:
+    """Train a network that maps units to logits, in place, and leave it on `device` in eval mode.
+
+    `x` is raw or in units, on any device. `optimizer` replaces AdamW and sets its own learning
+    rate, which the recipe's schedule scales. `after_epoch` gets the number of epochs done.
+    """
+    network.to(device)
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    descent = optimizer(weights) if optimizer else _adamw(weights, recipe)
+    schedule = torch.optim.lr_scheduler.LambdaLR(descent, lambda step: recipe.rate(step, len(x)))
+    with seeded(seed, device), torch.enable_grad():
+        for epoch in range(1, recipe.epochs + 1):
+            network.train()
+            for rows in torch.randperm(len(x)).tensor_split(recipe.batches(len(x))):
+                value = loss(network, units(x[rows].to(device)).float(), y[rows].to(device))
+                descent.zero_grad()
+                value.backward()
+                descent.step()
+                schedule.step()
+            if not value.isfinite():
+                raise ModelError("Training diverged. Lower the learning rate.")
+            network.eval()
+            if after_epoch:
+                after_epoch(epoch)
+    descent.zero_grad()
+
+
+def _adamw(weights: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(
+        weights, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
+    )
