@@ -41,6 +41,8 @@ class Dataset:
     y: np.ndarray | None = None
     """True labels, or true values for regression."""
     class_names: tuple[str, ...] = ()
+    labels_guessed: bool = False
+    """Whether `y` only numbers `class_names` in sorted order. See `reconcile_labels`."""
     features: tuple[str, ...] = ()
     """Column names of a table; empty for images."""
     files: tuple[str, ...] = ()

@@ -1,0 +1,7 @@
+"""Criteria for how much of a model a set of inputs exercises."""
+
+from deepxplore_py.coverage.base import Coverage
+from deepxplore_py.coverage.neuron import NeuronCoverage
+from deepxplore_py.defaults import THRESHOLD
+
+__all__ = ["THRESHOLD", "Coverage", "NeuronCoverage"]

@@ -1,0 +1,169 @@
+"""`load_data`: every kind of source becomes a Dataset here."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepxplore_py.data import arrays, images
+from deepxplore_py.data.archives import Member, map_npy, open_npz
+from deepxplore_py.data.dataset import Dataset
+from deepxplore_py.data.labels import (
+    Classes,
+    ClassSource,
+    as_labels,
+    balanced_sample,
+    read_classes,
+)
+from deepxplore_py.errors import DataError, UsageError
+
+DataSource: TypeAlias = str | os.PathLike[str] | np.ndarray | Tensor | tuple[Any, Any] | Dataset
+
+
+@dataclass(frozen=True)
+class _Request:
+    count: int | None
+    seed: int
+    size: images.Size | None
+    classes: Classes | None
+    label_column: str | None
+
+
+def load_data(
+    source: DataSource,
+    *,
+    count: int | None = None,
+    seed: int = 0,
+    size: images.SizeSource | None = None,
+    classes: ClassSource | None = None,
+    label_column: str | None = None,
+) -> Dataset:
+    """Read inputs from a folder of images, an .npz, .npy or CSV file, an array, or (x, y).
+
+    Args:
+        count: Take a class-balanced sample of this many, drawn by `seed`.
+        size: Bring images to this size: 224, or "100x200" (height first).
+        classes: The models' class names in order, or a text or JSON file of them.
+        label_column: The CSV column that holds the labels.
+    """
+    if count is not None and count < 1:
+        raise UsageError(f"Cannot take a sample of {count} inputs. Ask for at least 1.")
+    if seed < 0:
+        raise UsageError(f"The random seed is {seed}. It must not be negative.")
+    request = _Request(
+        count,
+        seed,
+        None if size is None else images.parse_size(size),
+        None if classes is None else read_classes(classes),
+        label_column,
+    )
+    return _resized(_read(source, request), request.size)
+
+
+def _read(source: DataSource, request: _Request) -> Dataset:
+    if isinstance(source, Dataset):
+        rows = balanced_sample(len(source), source.y, request.count, request.seed)
+        return source if isinstance(rows, slice) else source.take(rows)
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        return replace(_from_path(path, request), source=str(path.resolve()))
+    x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    return _from_arrays(
+        _to_numpy(x),
+        None if y is None else _to_numpy(y),
+        request,
+        features=getattr(x, "columns", None),
+        from_torch=isinstance(x, Tensor),
+    )
+
+
+def _to_numpy(value: Any) -> np.ndarray:
+    if isinstance(value, Tensor):
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(f"The inputs do not form one array ({error}). Stack them.") from error
+    if array.ndim == 0:
+        raise DataError(
+            f"Cannot read inputs from a {type(value).__name__}. "
+            "Give a path, an array, a tensor, or a pair (x, y) of them."
+        )
+    return array
+
+
+def _from_path(path: Path, request: _Request) -> Dataset:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise DataError(f"{path} does not exist. Check the path.")
+    if suffix == ".npz":
+        return _from_npz(path, request)
+    if suffix == ".npy":
+        return _from_arrays(map_npy(path), None, request)
+    raise DataError(
+        f"{path} is not a kind of file that inputs are read from. "
+        "Give a folder of images, or an .npz, .npy or .csv file."
+    )
+
+
+def _from_npz(path: Path, request: _Request) -> Dataset:
+    with open_npz(path) as archive:
+        name, names = archive.inputs_name(), archive.read("class_names")
+        if request.classes is None and names is not None:
+            request = replace(request, classes=read_classes(names.astype(str).tolist()))
+        features = archive.read("feature_names")
+        data = _from_arrays(archive.member(name), archive.labels(), request, features=features)
+    notes = () if name == "x" else (f"The inputs are the array {name} of {path.name}.",)
+    return replace(data, notes=(*notes, *data.notes))
+
+
+def _from_arrays(
+    source: np.ndarray | Member,
+    y: np.ndarray | None,
+    request: _Request,
+    *,
+    features: Any = None,
+    from_torch: bool = False,
+) -> Dataset:
+    arrays.check_form(source.shape, source.dtype)
+    total = source.shape[0]
+    if y is not None and len(y) != total:
+        raise DataError(f"There are {total:,} inputs but {len(y):,} labels. Give one for each.")
+    labels = as_labels(y, request.classes)
+    rows = balanced_sample(total, labels.y, request.count, request.seed)
+    x, index = source[rows], np.arange(total)[rows]
+    names = _feature_names(features, x.shape[1]) if x.ndim == 2 else ()
+    arrays.check_finite(x, index, names)
+    notes: tuple[str, ...] = ()
+    if x.ndim > 2:
+        x, notes = arrays.as_pixels(arrays.channels_last(x, from_torch=from_torch))
+    return Dataset(
+        x=x,
+        index=index,
+        y=None if labels.y is None else labels.y[rows],
+        class_names=labels.names,
+        labels_guessed=labels.guessed,
+        features=names,
+        notes=notes,
+    )
+
+
+def _feature_names(names: Any, width: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"x{column}" for column in range(width))
+    if np.size(names) != width:
+        raise DataError(f"There are {width:,} columns but {np.size(names):,} feature names.")
+    return tuple(np.ravel(names).astype(str).tolist())
+
+
+def _resized(data: Dataset, size: images.Size | None) -> Dataset:
+    if size is None or data.shape[1:] == size:
+        return data
+    if not data.is_image:
+        raise UsageError("--size resizes images, but these inputs are feature rows. Leave it out.")
+    note = images.resize_note(len(data), size)
+    return replace(data, x=images.resize(data.x, size), notes=(*data.notes, note))
