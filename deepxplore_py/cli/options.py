@@ -1,0 +1,99 @@
+"""The options that several commands share. Each passes on the keyword that the API takes."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from deepxplore_py.cli.config import DEFAULT_FILE, ClassesType, ModelType, read_defaults
+from deepxplore_py.defaults import THRESHOLD
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def models(*, required: bool = True) -> Callable[[F], F]:
+    """-m, as `models`: a tuple of what `load_models` takes."""
+    return click.option(
+        "-m",
+        "--model",
+        "models",
+        type=ModelType(),
+        multiple=True,
+        required=required,
+        help="A model file or folder, file.py:factory, package.module:factory or hf:NAME, then "
+        "its settings after commas: net.h5,range=255. Repeat for each model.",
+    )
+
+
+def data(flag: str, purpose: str, *, required: bool = True) -> Callable[[F], F]:
+    """An option that names inputs, such as --seeds."""
+    return click.option(
+        flag,
+        type=click.Path(),
+        metavar="DATA",
+        required=required,
+        help=f"{purpose}: a folder of images, or an .npz, .npy or CSV file.",
+    )
+
+
+def reading(command: F) -> F:
+    """How DATA is read, as `size`, `classes` and `label_column`."""
+    size = click.option(
+        "--size", metavar="HxW", help="Resize and crop images to this size: 224, or 100x200."
+    )
+    classes = click.option(
+        "--classes",
+        type=ClassesType(),
+        help="The models' class names in order: cat,dog or a text or JSON file.",
+    )
+    label_column = click.option(
+        "--label-column",
+        metavar="NAME",
+        help="The CSV column of labels.  [default: label, class, target or y]",
+    )
+    return size(classes(label_column(command)))
+
+
+def out(purpose: str, *, required: bool = True, metavar: str = "DIR") -> Callable[[F], F]:
+    return click.option(
+        "--out", type=click.Path(path_type=Path), metavar=metavar, required=required, help=purpose
+    )
+
+
+def _use_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        ctx.default_map = read_defaults(path, ctx)
+
+
+config = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="[FILE]",
+    is_flag=False,
+    flag_value=DEFAULT_FILE,
+    is_eager=True,
+    expose_value=False,
+    callback=_use_config,
+    help=f"Take the options that are not given here from a TOML file; {DEFAULT_FILE} if bare.",
+)
+device = click.option(
+    "--device", default="cpu", show_default=True, help="Where to compute: cpu, cuda or cuda:1."
+)
+seed = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    metavar="N",
+    default=0,
+    show_default=True,
+    help="The random seed. The same one gives the same result.",
+)
+threshold = click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="T",
+    default=THRESHOLD,
+    show_default=True,
+    help="The scaled value that a neuron must pass to be covered.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
