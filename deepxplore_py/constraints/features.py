@@ -1,0 +1,117 @@
+"""Some features of a row may change, each as its rule allows."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepxplore_py.constraints.base import Constraint, Edits, Rng, Step, unit_rms
+from deepxplore_py.constraints.options import Options
+from deepxplore_py.constraints.rules import resolve
+from deepxplore_py.data import Dataset
+
+CHOICES = 3
+RANDOM_CHANGES = 8
+"""The most features that one random edit changes. Rows that differ in all are of no use."""
+
+
+class Features(Constraint):
+    def __init__(self, data: Dataset, options: Options) -> None:
+        self.names = data.features
+        self.limits = resolve(options.take("rule", []), data)
+        movable = int((self.limits.falls | self.limits.rises).sum())
+        self.max_changes = min(options.integer("max_changes", movable, most=10**9), movable)
+        self.steps = min(self.max_changes + 2, 24)
+        self.spec = options.spec()
+
+    def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
+        """Take the feature that promises most all the way to its limit: few then need to change."""
+        low, high = self.box(seeds)
+        limit = torch.where(gradient > 0, low, high)
+        gain = gradient * (edits.x - limit)
+        changed = edits.x != seeds
+        gain *= changed | (changed.sum(1, keepdim=True) < self.max_changes)
+        if step.restart:
+            gain *= step.rng.uniform(*gain.shape) ** 2
+        # A long descent takes more features at a time, or it could not cross a wide input.
+        stride = min(1 + step.index // 8 * 2, gain.shape[1])
+        choices = min(CHOICES, gain.shape[1] // stride)
+        gains, columns = (part.view(-1, stride) for part in gain.topk(choices * stride))
+        values = limit.gather(1, columns.view(len(seeds), -1)).view(-1, stride)
+        candidates = edits.repeat(choices)
+        values = torch.where(gains > 0, values, candidates.x.gather(1, columns))
+        x = candidates.x.scatter_(1, columns, values)
+        return self._capped(seeds.repeat_interleave(choices, 0), x)
+
+    def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
+        # The paper's models take standardised features, and its step is in those units.
+        spread = self._limit("spread", seeds)
+        return self._within(seeds, edits.x + size * unit_rms(gradient * spread) * spread, rng)
+
+    def sample(self, seeds: Tensor, rng: Rng) -> Edits:
+        count = 1 + int(rng.integers(min(self.max_changes, RANDOM_CHANGES)))
+        return self._redraw(seeds, seeds, count, rng)
+
+    def mutate(self, seeds: Tensor, edits: Edits, rng: Rng) -> Edits:
+        return self._redraw(seeds, edits.x, 1, rng)
+
+    def blend(self, seeds: Tensor, a: Edits, b: Edits, share: Tensor, rng: Rng) -> Edits:
+        return self._within(seeds, torch.lerp(a.x, b.x, share[:, None].double()), rng)
+
+    def simplify(self, seeds: Tensor, edits: Edits, rng: Rng) -> tuple[Tensor, Edits]:
+        """Halve the whole change, or undo one of a few features."""
+        changed = edits.x != seeds
+        drawn = (changed * rng.uniform(*seeds.shape)).topk(min(CHOICES, seeds.shape[1]))
+        rows, picks = (drawn.values > 0).nonzero().T
+        columns = drawn.indices[rows, picks, None]
+        undone = edits.x[rows].scatter_(1, columns, seeds[rows].gather(1, columns))
+        halved = self._within(seeds, (seeds + edits.x) / 2, rng).x
+        shrunk = (halved != edits.x).any(1).nonzero()[:, 0]
+        return torch.cat([rows, shrunk]), self.start(torch.cat([undone, halved[shrunk]]))
+
+    def holds(self, seeds: Tensor, edits: Edits) -> Tensor:
+        x, changed = edits.x, edits.x != seeds
+        allowed = (x >= self._limit("low", x)) & (x <= self._limit("high", x))
+        allowed &= torch.where(x > seeds, self._limit("rises", x), self._limit("falls", x))
+        allowed &= (x == x.round()) | ~self._limit("integer", x)
+        return (allowed | ~changed).all(1) & (changed.sum(1) <= self.max_changes)
+
+    def describe(self, seeds: Tensor, edits: Edits) -> list[dict[str, Any]]:
+        described: list[dict[str, Any]] = [{"features": []} for _ in range(len(seeds))]
+        changed = edits.x != seeds
+        for (row, column), old, new in zip(
+            changed.nonzero().tolist(),
+            seeds[changed].tolist(),
+            edits.x[changed].tolist(),
+            strict=True,
+        ):
+            described[row]["features"].append({"name": self.names[column], "from": old, "to": new})
+        return described
+
+    def box(self, seeds: Tensor) -> tuple[Tensor, Tensor]:
+        return (
+            torch.where(self._limit("falls", seeds), self._limit("low", seeds), seeds),
+            torch.where(self._limit("rises", seeds), self._limit("high", seeds), seeds),
+        )
+
+    def _limit(self, name: str, like: Tensor) -> Tensor:
+        return torch.as_tensor(getattr(self.limits, name), device=like.device)
+
+    def _redraw(self, seeds: Tensor, x: Tensor, count: int, rng: Rng) -> Edits:
+        low, high = self.box(seeds)
+        columns = ((low < high) * rng.uniform(*x.shape)).topk(count).indices
+        ends = low.gather(1, columns), high.gather(1, columns)
+        values = torch.lerp(*ends, rng.uniform(*columns.shape).double())
+        return self._within(seeds, x.scatter(1, columns, values), rng)
+
+    def _within(self, seeds: Tensor, x: Tensor, rng: Rng) -> Edits:
+        x = torch.where(self._limit("integer", x), rng.round(x), x)
+        return self._capped(seeds, x.clamp(*self.box(seeds)))
+
+    def _capped(self, seeds: Tensor, x: Tensor) -> Edits:
+        """Keep only the largest changes of rows that have too many."""
+        if ((x != seeds).sum(1) > self.max_changes).any():
+            size = (x - seeds).abs() / self._limit("spread", x).clamp_min(1e-300)
+            kept = size.topk(self.max_changes).indices
+            x = seeds.scatter(1, kept, x.gather(1, kept))
+        return self.start(x)
