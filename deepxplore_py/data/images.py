@@ -4,7 +4,8 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,13 @@ from deepxplore_py.data.dataset import LEVELS
 from deepxplore_py.errors import DataError, UsageError
 
 MAX_PIXELS = 128_000_000
-MAX_SIDE = 8192
+MAX_SIDE = 4096
+MAX_DECODED_BYTES = 16 << 30
 FORMATS = ["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"]
 
 Size = tuple[int, int]
 """Height, width."""
 SizeSource = str | int | Size
-
-_GREY_MODES = ("1", "L", "LA", "La", "F", "I", "I;16", "I;16B", "I;16L")
 
 
 def parse_size(size: SizeSource) -> Size:
@@ -40,11 +40,11 @@ def parse_size(size: SizeSource) -> Size:
 def open_image(path: Path, formats: list[str] = FORMATS) -> Iterator[Image.Image]:
     """Open an image, naming it in any error that reading it then meets."""
     too_large = f"{path} has over {MAX_PIXELS:,} pixels, which is the limit. Scale it down."
+    if not path.is_file():
+        raise DataError(f"Cannot read the image {path}: there is no such file.")
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=formats) as image,
-        ):
+        # Pillow warns of large images and of odd metadata; neither changes the pixels.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise DataError(too_large)
             yield image
@@ -56,30 +56,39 @@ def open_image(path: Path, formats: list[str] = FORMATS) -> Iterator[Image.Image
         raise DataError(f"Cannot read the image {path}: {cause}. Replace or remove it.") from error
 
 
-def describe(path: Path) -> tuple[Size, bool]:
-    """An image's upright size, and whether it has colour."""
+def upright_size(path: Path) -> Size:
     with open_image(path) as image:
-        if image.mode == "P":
-            used = [index for _, index in image.getcolors() or ()]
-            palette = np.reshape(image.getpalette() or (), (-1, 3))[used]
-            colour = bool(np.ptp(palette, axis=1).any())
-        else:
-            colour = image.mode not in _GREY_MODES
-        if image.format == "TIFF":
-            image.load()  # This turns a TIFF upright, and drops the tag.
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return (image.size if on_its_side else (image.height, image.width)), colour
+        # Pillow turns a TIFF by itself, and its PNG method would decode the pixels.
+        turn = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        return image.size if turn in (5, 6, 7, 8) else (image.height, image.width)
 
 
-def decode(path: Path, size: Size, *, colour: bool) -> np.ndarray:
-    """uint8 (H, W, C) pixels: upright, on white where transparent, resized and cropped."""
+@dataclass(frozen=True)
+class Decoded:
+    pixels: np.ndarray
+    """uint8 (H, W, C), with one channel where the picture is grey, however it was saved."""
+    resized: bool
+    transparent: bool
+
+
+def decode(path: Path, size: Size) -> Decoded:
+    """An image upright, on white where it is transparent, and at this size."""
     with open_image(path) as image:
+        image.draft(None, (2 * max(size),) * 2)  # A large JPEG need not be decoded in full.
         ImageOps.exif_transpose(image, in_place=True)
-        shown = _eight_bit(image)
-        if shown.has_transparency_data:
-            white = Image.new("RGBA", shown.size, "white")
-            shown = Image.alpha_composite(white, shown.convert("RGBA"))
-        return np.asarray(_fit(shown.convert("RGB" if colour else "L"), size)).reshape(*size, -1)
+        shown, transparent = _on_white(_eight_bit(image))
+        shown = shown if shown.mode in ("L", "RGB") else shown.convert("RGB")
+        pixels = np.asarray(_fit(shown, size)).reshape(*size, -1)
+    grey = all(np.array_equal(pixels[..., 0], pixels[..., c]) for c in range(1, pixels.shape[2]))
+    return Decoded(pixels[..., :1] if grey else pixels, shown.size != size[::-1], transparent)
+
+
+def _on_white(image: Image.Image) -> tuple[Image.Image, bool]:
+    if not image.has_transparency_data:
+        return image, False
+    layer = image.convert("RGBA")
+    transparent = layer.getchannel("A").getextrema()[0] != LEVELS
+    return Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer), transparent
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -98,9 +107,22 @@ def _fit(image: Image.Image, size: Size) -> Image.Image:
     return ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
 
 
+def allocate(count: int, size: Size, channels: int) -> np.ndarray:
+    """Room for images, unless they are past the limits."""
+    needed = count * size[0] * size[1] * channels
+    if max(size) <= MAX_SIDE and needed <= MAX_DECODED_BYTES:
+        with suppress(MemoryError):
+            return np.empty((count, *size, channels), np.uint8)
+    raise DataError(
+        f"{count:,} images of {size[0]}x{size[1]} are too large to hold ({needed / 2**30:.1f} GiB)."
+        f" The limits are {MAX_SIDE} pixels a side, and {MAX_DECODED_BYTES >> 30} GiB or this "
+        "machine's memory. Give the models' input size with --size, or take a sample."
+    )
+
+
 def resize(x: np.ndarray, size: Size) -> np.ndarray:
     """(N, H, W, C) images at another size."""
-    resized = np.empty((len(x), *size, x.shape[3]), np.uint8)
+    resized = allocate(len(x), size, x.shape[3])
     for row, channel in np.ndindex(len(x), x.shape[3]):
         resized[row, ..., channel] = _fit(Image.fromarray(x[row, ..., channel]), size)
     return resized

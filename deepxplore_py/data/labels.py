@@ -77,7 +77,10 @@ def as_labels(y: np.ndarray | None, classes: Classes | None = None) -> Labels:
     if y.ndim == 2 and ((y == 0) | (y == 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     whole = y.ndim == 1 and (y.dtype.kind != "f" or ((y == y.round()) & (abs(y) < 2.0**15)).all())
-    return Labels(y.astype(np.int64 if whole else np.float64), names)
+    y = y.astype(np.int64 if whole else np.float64)
+    if whole and classes and set(np.unique(y).astype(str)) <= set(names):
+        return _named(y.astype(str), classes, names)  # As in --classes=-1,1.
+    return Labels(y, names)
 
 
 def _named(y: np.ndarray, classes: Classes | None, names: tuple[str, ...]) -> Labels:

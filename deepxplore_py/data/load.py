@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepxplore_py.data import arrays, images
+from deepxplore_py.data import arrays, folders, images
 from deepxplore_py.data.archives import Member, map_npy, open_npz
 from deepxplore_py.data.dataset import Dataset
 from deepxplore_py.data.labels import (
@@ -19,6 +19,7 @@ from deepxplore_py.data.labels import (
     balanced_sample,
     read_classes,
 )
+from deepxplore_py.data.tables import Table
 from deepxplore_py.errors import DataError, UsageError
 
 DataSource: TypeAlias = str | os.PathLike[str] | np.ndarray | Tensor | tuple[Any, Any] | Dataset
@@ -48,7 +49,7 @@ def load_data(
         count: Take a class-balanced sample of this many, drawn by `seed`.
         size: Bring images to this size: 224, or "100x200" (height first).
         classes: The models' class names in order, or a text or JSON file of them.
-        label_column: The CSV column that holds the labels.
+        label_column: The CSV column that holds the labels, or "none".
     """
     if count is not None and count < 1:
         raise UsageError(f"Cannot take a sample of {count} inputs. Ask for at least 1.")
@@ -100,6 +101,14 @@ def _from_path(path: Path, request: _Request) -> Dataset:
     suffix = path.suffix.lower()
     if not path.exists():
         raise DataError(f"{path} does not exist. Check the path.")
+    if path.is_dir():
+        return _from_folder(path, request)
+    if not path.is_file():
+        raise DataError(f"{path} is not a regular file. Save the inputs to one first.")
+    if suffix in (".csv", ".tsv", ".txt"):
+        table = Table(path, request.label_column)
+        data = _from_arrays(table, table.labels, request, features=table.features)
+        return replace(data, notes=tuple(table.notes))
     if suffix == ".npz":
         return _from_npz(path, request)
     if suffix == ".npy":
@@ -108,6 +117,14 @@ def _from_path(path: Path, request: _Request) -> Dataset:
         f"{path} is not a kind of file that inputs are read from. "
         "Give a folder of images, or an .npz, .npy or .csv file."
     )
+
+
+def _from_folder(root: Path, request: _Request) -> Dataset:
+    folder = folders.scan(root)
+    data = _sample(len(folder.files), folder.labels, request)
+    files = tuple(folder.files[position] for position in data.index)
+    x, notes = folders.read_images([root / name for name in files], request.size)
+    return replace(data, x=x, files=files, notes=(*folder.notes, *notes))
 
 
 def _from_npz(path: Path, request: _Request) -> Dataset:
@@ -122,7 +139,7 @@ def _from_npz(path: Path, request: _Request) -> Dataset:
 
 
 def _from_arrays(
-    source: np.ndarray | Member,
+    source: np.ndarray | Member | Table,
     y: np.ndarray | None,
     request: _Request,
     *,
@@ -133,22 +150,26 @@ def _from_arrays(
     total = source.shape[0]
     if y is not None and len(y) != total:
         raise DataError(f"There are {total:,} inputs but {len(y):,} labels. Give one for each.")
+    data = _sample(total, y, request)
+    x = source[slice(None) if len(data.index) == total else data.index]
+    names = _feature_names(features, x.shape[1]) if x.ndim == 2 else ()
+    arrays.check_finite(x, data.index, names)
+    if x.ndim == 2:
+        return replace(data, x=x, features=names)
+    x, notes = arrays.as_pixels(arrays.channels_last(x, from_torch=from_torch))
+    return replace(data, x=x, notes=notes)
+
+
+def _sample(total: int, y: np.ndarray | None, request: _Request) -> Dataset:
+    """The positions and labels of the inputs to read. The inputs are still to be filled in."""
     labels = as_labels(y, request.classes)
     rows = balanced_sample(total, labels.y, request.count, request.seed)
-    x, index = source[rows], np.arange(total)[rows]
-    names = _feature_names(features, x.shape[1]) if x.ndim == 2 else ()
-    arrays.check_finite(x, index, names)
-    notes: tuple[str, ...] = ()
-    if x.ndim > 2:
-        x, notes = arrays.as_pixels(arrays.channels_last(x, from_torch=from_torch))
     return Dataset(
-        x=x,
-        index=index,
+        x=np.empty(0),
+        index=np.arange(total)[rows],
         y=None if labels.y is None else labels.y[rows],
         class_names=labels.names,
         labels_guessed=labels.guessed,
-        features=names,
-        notes=notes,
     )
 
 
