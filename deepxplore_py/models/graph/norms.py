@@ -1,0 +1,72 @@
+"""Upper bounds on the L2 operator norm of matrices and convolutions.
+
+The proofs are in docs/derivations.md. Weights that are not finite give infinity.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+ROUND_UP = 1 + 1e-9
+"""Covers float64 rounding in a norm: about 1e-16 times the length of its sums."""
+
+Pair = tuple[int, int]
+
+
+def matrix_norm(matrix: Tensor) -> float:
+    """The largest singular value of a matrix, or of a stack of them, rounded up."""
+    matrix = matrix.detach().to(torch.complex128 if matrix.is_complex() else torch.float64)
+    gram = matrix @ matrix.mH if matrix.shape[-2] <= matrix.shape[-1] else matrix.mH @ matrix
+    if not gram.isfinite().all():
+        return math.inf
+    return math.sqrt(max(torch.linalg.eigvalsh(gram).max().item(), 0)) * ROUND_UP
+
+
+def conv_norm(
+    weight: Tensor,
+    size: Pair,
+    *,
+    stride: Pair = (1, 1),
+    dilation: Pair = (1, 1),
+    groups: int = 1,
+    work: float = 3e8,
+) -> float:
+    """A bound on a convolution of (height, width) inputs with any amount of zero padding.
+
+    `work` limits the multiplications spent on the frequency response; less gives a looser bound.
+    """
+    kernel = _polyphase(weight.detach().double(), stride, dilation).unflatten(0, (groups, -1))
+    _, outputs, inputs, *taps = kernel.shape
+    bound = math.sqrt(math.prod(taps)) * matrix_norm(kernel.flatten(2))
+    if taps == [1, 1]:
+        return bound
+    # A real kernel needs half of the frequencies, and no matrix is cheaper than its overhead.
+    cost = groups * max(outputs * inputs * min(outputs, inputs), 1000) / 2
+    affordable = int(math.sqrt(work / cost))
+    if affordable <= max(taps):
+        return bound
+    grids = [_grid(*axis, affordable) for axis in zip(size, taps, stride, strict=True)]
+    response = torch.fft.rfft2(kernel, s=[points for points, _ in grids]).permute(3, 4, 0, 1, 2)
+    return min(bound, matrix_norm(response) * math.prod(factor for _, factor in grids))
+
+
+def _grid(length: int, taps: int, stride: int, affordable: int) -> tuple[int, float]:
+    """How many frequencies to sample on one axis, and by how much that may miss the peak."""
+    if taps == 1:
+        return 1, 1.0
+    without_wrapping = math.ceil((length - 1) / stride) + taps
+    if without_wrapping <= affordable:
+        return without_wrapping, 1.0
+    return affordable, 1 / math.cos(math.pi * (taps - 1) / (2 * affordable))
+
+
+def _polyphase(weight: Tensor, stride: Pair, dilation: Pair) -> Tensor:
+    """The kernel of the same map with stride 1, on an input whose phases are channels."""
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], dilation, strict=True)]
+    kernel = weight.new_zeros(*weight.shape[:2], *spans)
+    kernel[..., :: dilation[0], :: dilation[1]] = weight
+    kernel = F.pad(kernel, (0, -spans[1] % stride[1], 0, -spans[0] % stride[0]))
+    phases = kernel.unflatten(3, (-1, stride[1])).unflatten(2, (-1, stride[0]))
+    return phases.permute(0, 1, 3, 5, 2, 4).flatten(1, 3)
