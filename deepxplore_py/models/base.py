@@ -72,6 +72,8 @@ class Model(ABC):
     class_names: tuple[str, ...] = ()
     preprocess: Callable[[Tensor], Tensor]
     """From a batch in units to the tensor that the network takes; differentiable."""
+    notes: tuple[str, ...] = ()
+    """What the user should know, such as why the model has no gradients."""
 
     @property
     def name(self) -> str:

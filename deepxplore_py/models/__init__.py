@@ -1,0 +1,30 @@
+"""Models under test, each behind its own runtime and preprocessing."""
+
+from deepxplore_py.models.base import (
+    Activations,
+    Layer,
+    Model,
+    ModelInfo,
+    Objective,
+    OutputKind,
+    Whitebox,
+)
+from deepxplore_py.models.check import check_models
+from deepxplore_py.models.forms import runs_code
+from deepxplore_py.models.load import ModelSource, load_models
+from deepxplore_py.models.spec import ModelSpec
+
+__all__ = [
+    "Activations",
+    "Layer",
+    "Model",
+    "ModelInfo",
+    "ModelSource",
+    "ModelSpec",
+    "Objective",
+    "OutputKind",
+    "Whitebox",
+    "check_models",
+    "load_models",
+    "runs_code",
+]

@@ -1,0 +1,180 @@
+"""PyTorch modules."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from deepxplore_py.models.base import Activations
+from deepxplore_py.models.preprocess import Preprocess
+from deepxplore_py.models.runtime import (
+    Loss,
+    Runtime,
+    Tracer,
+    agree,
+    as_rows,
+    first_output,
+    in_fixed_batches,
+    is_head,
+    named_layers,
+    padded,
+    side_by_side,
+)
+from deepxplore_py.models.torch_sites import Call, Recorder, Survey, pool
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """A copy that can be moved and switched to evaluation mode without touching the user's."""
+    # deepcopy refuses computed tensors, such as those that weight_norm leaves on a module.
+    computed = {
+        id(value): value.detach().clone()
+        for part in module.modules()
+        for value in vars(part).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(module, computed)
+
+
+class TorchRuntime(Runtime):
+    """Takes over a module. `batch` is the one batch size that it takes, if that is known."""
+
+    name = f"torch {torch.__version__}"
+
+    def __init__(self, module: nn.Module, device: torch.device, batch: int | None = None) -> None:
+        with suppress(NotImplementedError):  # An exported program has its mode built in.
+            module.eval()
+        self.module = module.to(device)
+        for parameter in module.parameters():
+            parameter.requires_grad_(False).grad = None
+        floats = (p.dtype for p in module.parameters() if p.is_floating_point())
+        self._dtype = next(floats, torch.float32)
+        self.preprocess = Preprocess(dtype=torch.promote_types(self._dtype, torch.float32))
+        self._declared_batch = self.batch = batch
+        self._format = torch.contiguous_format
+        self._vmap = False
+
+    def fit(self, x: Tensor) -> None:
+        self.batch, self._vmap = self._declared_batch, False
+        try:
+            expected = self.run(x)
+        except Exception:
+            self.batch = self.batch or 1
+            expected = self.run(x)
+        if self.batch:
+            self._vmap = True
+            self._vmap = self._still_gives(expected, x)
+        elif x.ndim == 4 and not x.is_cuda:
+            self._set_format(torch.channels_last)
+            if not self._still_gives(expected, x):
+                self._set_format(torch.contiguous_format)
+
+    def run(self, x: Tensor) -> Tensor:
+        return self.batched(lambda batch: [self.forward(batch)], x)[0]
+
+    def tracer(self, x: Tensor, classifier: bool) -> Tracer:
+        return TorchTracer(self, x, classifier)
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for value in self.module.state_dict().values():
+            if isinstance(value, Tensor):
+                dense = value.dequantize() if value.is_quantized else value.to_dense()
+                digest.update(dense.cpu().flatten().view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Always a copy, because a model may normalise its input in place.
+        x = x.to(self._dtype, memory_format=self._format, copy=True)
+        return as_rows(first_output(self.module(x)), len(x))
+
+    def batched(self, run: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Sequence[Tensor]:
+        """Apply `run` to a batch of any length, even if the module takes only one."""
+        if self.batch is None:
+            return run(x)
+        if not self._vmap:
+            return in_fixed_batches(run, x, self.batch)
+        results = torch.vmap(run)(padded(x, self.batch).unflatten(0, (-1, self.batch)))
+        return [result.flatten(0, 1)[: len(x)] for result in results]
+
+    def _set_format(self, memory_format: torch.memory_format) -> None:
+        self._format = memory_format
+        for parameter in self.module.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=memory_format)
+
+    def _still_gives(self, expected: Tensor, x: Tensor) -> bool:
+        try:
+            return agree(self.run(x), expected)
+        except Exception:
+            return False
+
+
+class TorchTracer(Tracer):
+    framework = "torch"
+
+    def __init__(self, runtime: TorchRuntime, x: Tensor, classifier: bool) -> None:
+        self._runtime, self.network = runtime, runtime.module
+        self._survey(padded(x, runtime.batch)[: runtime.batch] if runtime.batch else x, classifier)
+        with torch.enable_grad():
+            self.gradient(x[:2], lambda logits, _: logits[:, 0], None)
+
+    def _survey(self, x: Tensor, classifier: bool) -> None:
+        with Survey() as survey:
+            outputs = self._runtime.forward(x)
+        calls = dict(enumerate(survey.calls))
+        self._calls = len(calls)
+        heads = [i for i, c in calls.items() if classifier and is_head(c.name, c.input, outputs)]
+        self._head = heads[-1] if heads else None
+        logits = calls[heads[-1]].input.reshape(outputs.shape) if heads else outputs
+        self.head = calls.pop(heads[-1]).name if heads else None
+        sites = {i: _as_layer(c) for i, c in calls.items() if c.output.shape[:1] == (len(x),)}
+        sites = {i: call for i, call in sites.items() if not call.is_softmax}
+        # Outputs that come straight from an activation or a pooling are one layer, not two.
+        if sites and torch.equal(sites[max(sites)].output.flatten(1).float(), logits.float()):
+            del sites[max(sites)]
+        self._axes = {i: call.axis for i, call in sites.items()}
+        self.floats = sum(call.output[0].numel() for call in sites.values())
+        ends = ["logits" if classifier else "outputs", *filter(None, [self.head])]
+        self.layers = named_layers(
+            [(call.name, call.output.shape[call.axis]) for call in sites.values()]
+            + [(name, outputs.shape[1]) for name in ends]
+        )
+
+    def observe(self, x: Tensor) -> tuple[Tensor, Activations]:
+        outputs, _, *pooled = self._runtime.batched(
+            partial(self._record, range(len(self.layers))), x
+        )
+        return outputs, side_by_side([pooled[i : i + 3] for i in range(0, len(pooled), 3)])
+
+    def gradient(self, x: Tensor, loss: Loss, layer: int | None) -> tuple[Tensor, Tensor]:
+        x = x.detach().requires_grad_()
+        chosen = range(0) if layer is None else range(layer, layer + 1)
+        _, logits, *pooled = self._runtime.batched(partial(self._record, chosen), x)
+        value = loss(logits, side_by_side([pooled]) if pooled else None).sum()
+        if not value.requires_grad:
+            return logits, torch.zeros_like(x)
+        return logits.detach(), torch.autograd.grad(value, x, materialize_grads=True)[0]
+
+    def _record(self, layers: range, x: Tensor) -> list[Tensor]:
+        """The outputs, the logits, and three tensors for each of the layers."""
+        sites = list(self._axes.items())
+        with Recorder(dict(sites[layers.start : layers.stop]), self._head) as recorder:
+            outputs = self._runtime.forward(x)
+        if recorder.count != self._calls:
+            raise ValueError(
+                "the layers that it runs depend on the input, so its neurons cannot be counted. "
+                "Pass a function that calls it, to test it as a black box"
+            )
+        logits = outputs if recorder.logits is None else recorder.logits.reshape(outputs.shape)
+        logits = logits.float()
+        ends = [end for i, end in enumerate([logits, outputs], len(sites)) if i in layers]
+        return [outputs, logits, *recorder.pooled, *(part for end in ends for part in pool(end))]
+
+
+def _as_layer(call: Call) -> Call:
+    return replace(call, output=call.output[:, None]) if call.output.ndim == 1 else call
