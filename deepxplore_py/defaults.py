@@ -2,3 +2,16 @@
 
 THRESHOLD = 0.5
 """The scaled value that a neuron must pass to be covered."""
+
+CRITERIA = ("nc", "kmnc", "nbc", "snac", "tknc")
+SECTIONS = 1000
+"""Into how many parts KMNC cuts each neuron's range."""
+TOP_K = 1
+
+DEMO_DIGITS = "deepxplore_py.demo:digits"
+"""Names the digits that ship in the package, wherever a path to inputs is taken."""
+MIN_GAP = 0.01
+LAMBDA2 = 0.1
+STRATEGIES = ("guided", "paper", "random")
+EFFORTS = ("default", "thorough")
+CERTIFICATES = ("none", "lipschitz", "bounds")

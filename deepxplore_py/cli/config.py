@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from deepxplore_py.defaults import DEMO_DIGITS
 from deepxplore_py.errors import UsageError
 
 DEFAULT_FILE = "deepxplore.toml"
@@ -41,7 +42,6 @@ def read_defaults(path: Path, ctx: click.Context) -> dict[str, Any]:
     """The file's values for the running command, by parameter name."""
     settings = _parse(path)
     commands = _options_by_command(ctx)
-    # `seeds = ...` could share its name with a command; only a table is a command's section.
     sections = {k: _dashed(v) for k, v in settings.items() if k in commands and isinstance(v, dict)}
     shared = {key: value for key, value in settings.items() if key not in sections}
     _check_keys(shared, {key for keys in commands.values() for key in keys}, str(path), commands)
@@ -114,7 +114,7 @@ def _scalar(option: click.Parameter, value: Any, file: Path, ctx: click.Context)
     # As text, a value is checked just as on the command line: 2.5 is not cut down to 2.
     text = _text(value)
     if isinstance(option.type, click.Path):
-        return _beside(text, file)
+        return text if text == DEMO_DIGITS else _beside(text, file)
     if text.lower().endswith(".toml"):
         text = _beside(text, file)
     option.type.convert(text, option, ctx)

@@ -1,7 +1,23 @@
 """Criteria for how much of a model a set of inputs exercises."""
 
 from deepxplore_py.coverage.base import Coverage
+from deepxplore_py.coverage.deepgauge import (
+    BoundaryCoverage,
+    Profile,
+    SectionCoverage,
+    StrongActivationCoverage,
+    TopKCoverage,
+)
 from deepxplore_py.coverage.neuron import NeuronCoverage
 from deepxplore_py.defaults import THRESHOLD
 
-__all__ = ["THRESHOLD", "Coverage", "NeuronCoverage"]
+__all__ = [
+    "THRESHOLD",
+    "BoundaryCoverage",
+    "Coverage",
+    "NeuronCoverage",
+    "Profile",
+    "SectionCoverage",
+    "StrongActivationCoverage",
+    "TopKCoverage",
+]

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -115,7 +117,17 @@ def _match(names: Sequence[str], classes: Classes) -> list[int | None]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", name.casefold())).strip()
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", folded).strip(" .")
+
+
+def unify_spelling(names: Sequence[str]) -> list[str]:
+    """Typed labels in their commonest spelling, so that "Benign" is no class beside "benign"."""
+    counts = Counter(names)
+    usual = {_plain(name): name for name in sorted(counts, key=counts.__getitem__)}
+    # Single letters stay apart, since "a" and "A" are two classes of handwriting.
+    spelling = {name: usual[_plain(name)] if len(name) > 1 else name for name in counts}
+    return [spelling[name] for name in names]
 
 
 def reconcile_labels(data: Dataset, class_count: int, class_names: Sequence[str] = ()) -> Dataset:

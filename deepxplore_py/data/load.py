@@ -20,9 +20,12 @@ from deepxplore_py.data.labels import (
     read_classes,
 )
 from deepxplore_py.data.tables import Table
+from deepxplore_py.defaults import DEMO_DIGITS
 from deepxplore_py.errors import DataError, UsageError
 
 DataSource: TypeAlias = str | os.PathLike[str] | np.ndarray | Tensor | tuple[Any, Any] | Dataset
+
+DEMO_DIGITS_FILE = Path(__file__).parents[1] / "demo" / "digits.npz"
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def _read(source: DataSource, request: _Request) -> Dataset:
         rows = balanced_sample(len(source), source.y, request.count, request.seed)
         return source if isinstance(rows, slice) else source.take(rows)
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
+        path = DEMO_DIGITS_FILE if source == DEMO_DIGITS else Path(source).expanduser()
         return replace(_from_path(path, request), source=str(path.resolve()))
     x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     return _from_arrays(

@@ -14,6 +14,7 @@ from typing import cast
 import numpy as np
 
 from deepxplore_py.data import numbers
+from deepxplore_py.data.labels import unify_spelling
 from deepxplore_py.data.text import listing, open_text
 from deepxplore_py.errors import DataError
 
@@ -113,7 +114,8 @@ class Table:
         line, cells = head[titles]
         if not _is_header(cells):
             self.notes.append(f"{self._path.name} has no header; its columns are x0, x1 and so on.")
-            return [f"x{i}" if any(_filled(cells[i:][:2])) else "" for i in range(len(cells))], 0
+            width = 1 + max(column for column, cell in enumerate(cells) if cell.strip())
+            return [f"x{column}" for column in range(width)], 0
         if titles:
             self.notes.append(f"The header is row {line}; what stands above it is skipped.")
         names = [" ".join(cell.split()) for cell in cells]
@@ -193,7 +195,7 @@ class Table:
         for (line, _), cell, value in zip(labels, cells, values, strict=True):
             if value is None and (numeric or cell.lower() in _MISSING):
                 raise self._not_a_number(line, column, cell)
-        return np.array(values if numeric else cells)
+        return np.array(values if numeric else unify_spelling(cells))
 
     def _not_a_number(self, line: int, column: int, cell: str) -> DataError:
         shown = repr(cell.strip()[:40])

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from deepxplore_py.data import load_input, save_input
+from deepxplore_py.errors import DataError
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 4), np.uint8)
+INPUTS = [
+    (PIXELS[..., :1], ".png"),
+    (PIXELS[..., :3], ".png"),
+    (PIXELS, ".npz"),
+    (np.array([0.1, 1e13 + 1, -1e-300]), ".npz"),
+]
+
+
+@pytest.mark.parametrize(("x", "suffix"), INPUTS)
+def test_an_input_comes_back_bit_for_bit(tmp_path, x, suffix):
+    path = save_input(tmp_path / "linf-0.1", x)
+    assert path.name == f"linf-0.1{suffix}"
+    assert load_input(path).dtype == x.dtype
+    assert np.array_equal(load_input(path), x)
+
+
+@pytest.mark.parametrize("x", [INPUTS[0][0], INPUTS[3][0]], ids=["png", "npz"])
+def test_damage_never_gives_another_input(tmp_path, x):
+    path = save_input(tmp_path / "a", x)
+    content = path.read_bytes()
+    for position, byte in enumerate(content):
+        for rest in (b"", bytes([byte ^ 0x11]) + content[position + 1 :]):
+            path.write_bytes(content[:position] + rest)
+            try:
+                assert np.array_equal(load_input(path), x)
+            except DataError as error:
+                assert path.name in str(error)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.npz"])
+def test_a_missing_file_is_named(tmp_path, name):
+    with pytest.raises(DataError, match=name):
+        load_input(tmp_path / name)

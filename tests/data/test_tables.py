@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deepxplore_py.data import load_data, numbers
+from deepxplore_py.errors import DataError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", **options):
+        (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+        return load_data(tmp_path / "t.csv", **options)
+
+    return read
+
+
+SAVED = {
+    "plain": "a,b,label\n1200,0.5,1\n-3,2,0\n",
+    "byte-order mark": "\ufeffa,b,Label\r\n1200,0.5,1\r\n-3,2,0",
+    "old mac": "a,b,label\r1200,0.5,1\r-3,2,0\r",
+    "semicolons": "a;b;CLASS\n1200;0,5;1\n-3;2;0\n",
+    "grouped": "a;b;y\n1.200;0,5;1\n\N{MINUS SIGN}3;2,000;0\n",
+    "quoted groups": 'a,b,y\n"1,200",0.5,1\n-3,2,0\n',
+    "quoted commas": 'a,b,y\n1200,"0,5",1\n-3,2,0\n',
+    "tabs": "a\tb\ttarget\n1 200\t5E-1\tTRUE\n-3\t2\tFALSE\n",
+    "title": "Export; final, checked\n\na,b,label\n1200,0.5,1\n-3,2,0\n",
+    "padded titles": "Export;;\nDate;2024;\n;;\na;b;label\n1200;0,5;1\n;;\n-3;2;0\n;;\n",
+    "sep line": "sep=;\na;b;label\n1200;0.5;1\n-3;2;0\n",
+    "spaces": 'a , "b", label,\n 1200 , 0.5, 1,\n-3, 2, 0,\n',
+    "pandas index": ",a,b,label\n0,1200,0.5,1\n1,-3,2,0\n",
+    "label first": "label,a,b\nspam,1200,0.5\nham,-3,2\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_is_the_same_however_it_was_saved(read, form):
+    data = read(SAVED[form])
+    assert data.features == ("a", "b")
+    assert data.x.tolist() == [[1200, 0.5], [-3, 2]]
+    assert data.y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n\n3,\n", "row 4, column b: the value is missing"),
+        ("a,b\n1,NaN\n", "row 2, column b: the value is missing"),
+        ("a,b\n1,1e999\n", "row 2, column b: '1e999' is not a number"),
+        ("a,b\n1,2\n1_0,2\n", "row 3, column a: '1_0' is not a number"),
+        ("a,b\nkg,m\n1,2\n", "row 2, column a: 'kg' is not a number"),
+        ("?,2,3\n1,2,3\n", "row 1, column x0: the value is missing"),
+        ("a,b\n1,2\n3\n", "row 3, column b: the row ends early"),
+        ("a,b\n1,2,5\n", "row 2 has a value outside"),
+        ("a\n1,5\n2,5\n", "row 2 has a value outside"),
+        ("a;b\n1.234;2\n", r"row 2, column a: 1\.234 may be a fraction or 1234"),
+        ('a,b\n"1,234",2\n', "row 2, column a: 1,234 may be a fraction or 1234"),
+        ("a;b\n1,5;2\n1.5;2\n", "row 3, column a: '1.5' differs from other rows"),
+        ("y,a\n0,1\n1,2\nTotal,3\n", "row 4, column y: 'Total'"),
+        ("a,y\n1,cat\n2,\n3,dog\n", "row 3, column y: the value is missing"),
+        ("a,a\n1,2\n", "several columns are called a"),
+        ('a,b\n"1' + "0" * 200_000, "unclosed quote"),
+        ("a,b\n", "no rows"),
+        ("\n", "empty"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_or_ambiguous_table_is_refused_with_the_place(read, text, message):
+    with pytest.raises(DataError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_other_encodings_are_refused(read, encoding):
+    with pytest.raises(DataError, match="not UTF-8"):
+        read("größe,b\n1,2\n", encoding)
+
+
+def test_a_table_needs_no_header(read):
+    data = read("1.234,2\n3,4\n")
+    assert (data.x.tolist(), data.features, data.y) == ([[1.234, 2], [3, 4]], ("x0", "x1"), None)
+
+
+def test_the_numbers_that_pandas_gives_columns_are_a_header(read):
+    assert read("0,1,2,3\n5,6,7,8\n").x.tolist() == [[5, 6, 7, 8]]
+
+
+def test_the_label_column_can_be_named_or_turned_off(read):
+    text = "x,y,Kind\n1,2,0\n"
+    assert read(text, label_column="kind").features == ("x", "y")
+    assert read(text, label_column="none").features == ("x", "y", "Kind")
+    with pytest.raises(DataError, match="no column called sort"):
+        read(text, label_column="sort")
+
+
+def test_typed_labels_are_one_class_in_any_case(read):
+    data = read("a,y\n1,benign\n2,Benign \n3,benign\n4,malicious\n")
+    assert (data.y.tolist(), data.class_names) == ([0, 0, 0, 1], ("benign", "malicious"))
+
+
+def test_a_sample_keeps_its_positions(read):
+    data = read("a,y\n" + "".join(f"{i * 20},{int(i > 17)}\n" for i in range(20)), count=4)
+    assert data.y.tolist() == [0, 0, 1, 1]
+    assert np.array_equal(data.x[:, 0], data.index * 20)
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_every_float_survives_either_decimal_mark(value):
+    for mark in ".,":
+        cell = repr(value).replace(".", mark)
+        assert numbers.parse_row([cell], mark) == [numbers.parse(cell, mark)] == [value]
+
+
+def test_real_features_survive_a_spreadsheet(read, data_dir):
+    real = load_data(data_dir / "pdf" / "contagio.npz", count=50)
+    rows = [real.features, *(map(repr, row) for row in real.x.tolist())]
+    data = read("\n".join(";".join(row).replace(".", ",") for row in rows))
+    assert data.features == real.features
+    assert np.array_equal(data.x, real.x)
