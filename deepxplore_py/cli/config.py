@@ -102,7 +102,7 @@ def _check_keys(
 def _value(option: click.Parameter, value: Any, file: Path, ctx: click.Context) -> Any:
     values = value if isinstance(value, list) else [value]
     if isinstance(option.type, ClassesType):
-        return [*map(_text, value)] if isinstance(value, list) else _if_file(_text(value), file)
+        return _classes(value, file)
     if isinstance(option.type, ModelType):
         return [_model(entry, file) for entry in values]
     if option.multiple:
@@ -131,18 +131,15 @@ def _beside(name: str, file: Path) -> str:
     return str(file.parent / os.path.expanduser(name))  # noqa: PTH111 (Path's raises on ~nobody)
 
 
-def _if_file(name: str, file: Path) -> str:
-    return name if "," in name else _beside(name, file)
+def _classes(value: Any, file: Path) -> str | list[str]:
+    if isinstance(value, list):
+        return [_text(name) for name in value]
+    text = _text(value)
+    return text if "," in text else _beside(text, file)
 
 
 def _model(entry: Any, file: Path) -> Any:
     from deepxplore_py.models import ModelSpec
 
-    if not isinstance(entry, dict) or not isinstance(entry.get("source"), str):
-        raise UsageError('write each model as a [[model]] table with a source = "net.onnx".')
-    settings = dict(entry)
-    source = settings.pop("source")
-    if "weights" in settings:
-        settings["weights"] = _beside(_text(settings["weights"]), file)
-    is_path = ":" not in source or ".py:" in source
-    return ModelSpec(_beside(source, file) if is_path else source, **settings)
+    table = entry if isinstance(entry, dict) else {"source": entry}
+    return ModelSpec.from_table(table, file.parent)

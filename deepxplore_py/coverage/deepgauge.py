@@ -56,7 +56,7 @@ class _Goals(Coverage):
 
 
 class _Ranged(_Goals):
-    """A criterion that measures against a profile. Neurons that were constant there are left out."""
+    """A criterion measured against a profile. Neurons that were constant there are left out."""
 
     def __init__(self, layers: Sequence[Layer], profile: Profile, goals: int) -> None:
         super().__init__(layers, goals)

@@ -7,16 +7,15 @@ import numpy as np
 from deepxplore_py.data.dataset import LEVELS
 from deepxplore_py.errors import DataError
 
-_CHUNK_VALUES = 1 << 20
 _SLACK = 1e-3
 """Levels by which float arithmetic may miss the 8-bit grid and still count as on it."""
 _DARKEST_PEAK = 32
 """Fractional pixels that peak between 1 and this were divided by something, not merely dark."""
 
 
-def chunks(shape: tuple[int, ...]) -> Iterator[slice]:
+def chunks(shape: tuple[int, ...], values: int = 1 << 20) -> Iterator[slice]:
     """Runs of rows that are small enough for temporary copies not to matter."""
-    step = max(1, _CHUNK_VALUES // max(1, int(np.prod(shape[1:]))))
+    step = max(1, values // max(1, int(np.prod(shape[1:]))))
     return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 

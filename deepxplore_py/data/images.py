@@ -43,8 +43,11 @@ def open_image(path: Path, formats: list[str] = FORMATS) -> Iterator[Image.Image
     if not path.is_file():
         raise DataError(f"Cannot read the image {path}: there is no such file.")
     try:
-        # Pillow warns of large images and of odd metadata; neither changes the pixels.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
+        with (
+            warnings.catch_warnings(action="ignore"),  # Of size and metadata, not of pixels.
+            path.open("rb") as file,  # Given a path, Pillow scrambles a rotated grey TIFF.
+            Image.open(file, formats=formats) as image,
+        ):
             if image.width * image.height > MAX_PIXELS:
                 raise DataError(too_large)
             yield image

@@ -1,0 +1,188 @@
+"""How much of each model a set of inputs exercises."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from deepxplore_py.coverage import (
+    BoundaryCoverage,
+    Coverage,
+    NeuronCoverage,
+    Profile,
+    SectionCoverage,
+    StrongActivationCoverage,
+    TopKCoverage,
+)
+from deepxplore_py.data import Dataset, DataSource, load_data, reconcile_labels
+from deepxplore_py.data.arrays import chunks
+from deepxplore_py.data.images import SizeSource
+from deepxplore_py.data.labels import ClassSource
+from deepxplore_py.defaults import CRITERIA, SECTIONS, THRESHOLD, TOP_K
+from deepxplore_py.errors import DataError, ModelError, UsageError
+from deepxplore_py.models import (
+    Activations,
+    Model,
+    ModelSource,
+    Whitebox,
+    check_models,
+    load_models,
+)
+from deepxplore_py.workflows.progress import progress
+
+_PROFILED = ("kmnc", "nbc", "snac")
+_BATCH_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCoverage:
+    name: str
+    covered: int
+    total: int
+    """Neurons, or for KMNC their sections, or for NBC both ends of their ranges."""
+    constant: int | None
+    """Neurons left out of `total` as they never varied on the profile; None without a profile."""
+    uncovered: tuple[tuple[str, int], ...]
+    """The layer and channel of each neuron with something left to cover."""
+
+    @property
+    def share(self) -> float:
+        return self.covered / self.total
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoverageResult:
+    criterion: str
+    inputs: int
+    models: tuple[ModelCoverage, ...]
+    notes: tuple[str, ...]
+
+
+def measure_coverage(
+    models: Sequence[ModelSource],
+    inputs: DataSource,
+    *,
+    criterion: str = "nc",
+    threshold: float = THRESHOLD,
+    profile: DataSource | None = None,
+    sections: int = SECTIONS,
+    top_k: int = TOP_K,
+    regression: bool = False,
+    size: SizeSource | None = None,
+    classes: ClassSource | None = None,
+    label_column: str | None = None,
+    device: torch.device | str = "cpu",
+) -> CoverageResult:
+    """Measure one coverage criterion for each model.
+
+    Args:
+        criterion: "nc" (with `threshold`), "kmnc" (with `sections`), "nbc", "snac" or "tknc"
+            (with `top_k`).
+        profile: Inputs that give each neuron's usual range, for "kmnc", "nbc" and "snac".
+        regression: Whether the models give values and not classes.
+    """
+    _check_criterion(criterion, has_profile=profile is not None)
+    data = load_data(inputs, size=size, classes=classes, label_column=label_column)
+    usual = None
+    if profile is not None and criterion in _PROFILED:
+        usual = _load_profile(profile, data, label_column)
+    loaded = load_models(models, data, regression=regression, device=device)
+    whiteboxes = [_with_neurons(model) for model in loaded]
+    notes = [note for source in (data, usual, *loaded) if source for note in source.notes]
+    if profile is not None and usual is None:
+        notes.append(f"{criterion} does not use the profile; {', '.join(_PROFILED)} do.")
+    # Each model is checked alone: they need not agree, nor even share their classes.
+    for model in loaded:
+        own = data if regression else reconcile_labels(data, model.outputs, model.class_names)
+        check_models([model], own)
+
+    results = []
+    with progress("Measuring", len(loaded) * (len(data) + len(usual or ()))) as advance:
+        for model in whiteboxes:
+            ranges = Profile.of(_observe(model, usual, device, advance)) if usual else None
+            coverage = _start(criterion, model, ranges, threshold, sections, top_k)
+            for activations in _observe(model, data, device, advance):
+                coverage.update(activations)
+            results.append(_summarise(model, coverage, ranges))
+    return CoverageResult(
+        criterion=criterion,
+        inputs=len(data),
+        models=tuple(results),
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _check_criterion(criterion: str, *, has_profile: bool) -> None:
+    if criterion not in CRITERIA:
+        raise UsageError(f"There is no criterion {criterion!r}. Choose from {', '.join(CRITERIA)}.")
+    if criterion in _PROFILED and not has_profile:
+        raise UsageError(
+            f"{criterion} compares each neuron with its usual range. "
+            "Give inputs to take the ranges from, such as the training set, with --profile DATA."
+        )
+
+
+def _load_profile(source: DataSource, data: Dataset, label_column: str | None) -> Dataset:
+    size = (data.shape[1], data.shape[2]) if data.is_image else None
+    usual = load_data(source, size=size, label_column=label_column)
+    if usual.shape != data.shape:
+        raise DataError(
+            f"The profile's inputs have shape {usual.shape}, and those to measure {data.shape}. "
+            "Give inputs of one kind."
+        )
+    if usual.features != data.features and set(usual.features) == set(data.features):
+        raise DataError("The profile has the inputs' columns in another order. Use one order.")
+    return usual
+
+
+def _with_neurons(model: Model) -> Whitebox:
+    if isinstance(model, Whitebox) and model.layers:
+        return model
+    raise ModelError(
+        " ".join([f"{model.name} ({model.info.runtime}) does not show its neurons.", *model.notes])
+        + " Measure the PyTorch, Keras or float ONNX model that it was made from."
+    )
+
+
+def _observe(
+    model: Whitebox, data: Dataset, device: torch.device | str, advance: Callable[[int], None]
+) -> Iterator[Activations]:
+    widest = max(math.prod(data.shape), sum(layer.size for layer in model.layers))
+    for rows in chunks((len(data), widest), _BATCH_VALUES):
+        yield model.observe(data.batch(rows, device))[1]
+        advance(rows.stop - rows.start)
+
+
+def _start(
+    criterion: str,
+    model: Whitebox,
+    ranges: Profile | None,
+    threshold: float,
+    sections: int,
+    top_k: int,
+) -> Coverage:
+    if ranges is None:
+        if criterion == "tknc":
+            return TopKCoverage(model.layers, top_k)
+        return NeuronCoverage(model.layers, threshold)
+    if not ranges.varies.any():
+        raise DataError(
+            f"No neuron of {model.name} varies over the profile, so there are no ranges. "
+            "Give more, and different, inputs with --profile."
+        )
+    if criterion == "kmnc":
+        return SectionCoverage(model.layers, ranges, sections)
+    kind = BoundaryCoverage if criterion == "nbc" else StrongActivationCoverage
+    return kind(model.layers, ranges)
+
+
+def _summarise(model: Whitebox, coverage: Coverage, ranges: Profile | None) -> ModelCoverage:
+    neurons = [(layer.name, channel) for layer in model.layers for channel in range(layer.size)]
+    return ModelCoverage(
+        name=model.name,
+        covered=int(coverage.covered.count_nonzero()),
+        total=coverage.covered.numel(),
+        constant=None if ranges is None else int((~ranges.varies).sum()),
+        uncovered=tuple(neurons[target] for target in coverage.targets().tolist()),
+    )
