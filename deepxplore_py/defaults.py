@@ -8,6 +8,7 @@ SECTIONS = 1000
 """Into how many parts KMNC cuts each neuron's range."""
 TOP_K = 1
 
+DEMO_FOLDER = "deepxplore-demo"
 DEMO_DIGITS = "deepxplore_py.demo:digits"
 """Names the digits that ship in the package, wherever a path to inputs is taken."""
 MIN_GAP = 0.01

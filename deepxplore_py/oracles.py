@@ -6,6 +6,7 @@ that is tested alone is compared with its own scores on the seed.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,7 +52,15 @@ class Oracle(ABC):
 
     @abstractmethod
     def odd(self, scores: Tensor) -> Tensor:
-        """The model that stands apart from all the others on each input, or -1."""
+        """Of three or more models, the one that stands apart on each input, or -1."""
+
+    @abstractmethod
+    def answers(self, scores: Tensor) -> list[Any]:
+        """Each model's answer on each input, as plain numbers."""
+
+    def confidences(self, scores: Tensor) -> list[Any]:
+        """Each model's probability for its own answer on each input, where there is one."""
+        return [None] * len(scores)
 
     def gap(self, scores: Tensor, seed_scores: Tensor) -> Tensor:
         return self._gaps(_voices(scores, seed_scores)).flatten(1).amax(1)
@@ -126,6 +135,12 @@ class Labels(Oracle):
         alone = allies == 1
         return torch.where(alone.sum(1) == 1, alone.byte().argmax(1), -1)
 
+    def answers(self, scores: Tensor) -> list[Any]:
+        return scores.argmax(2).tolist()
+
+    def confidences(self, scores: Tensor) -> list[Any]:
+        return scores.amax(2).exp().tolist()
+
 
 @dataclass(frozen=True)
 class Values(Oracle):
@@ -172,6 +187,7 @@ class Values(Oracle):
         return room.amin(1)
 
     def odd(self, scores: Tensor) -> Tensor:
-        if scores.shape[1] == 2:
-            return torch.full_like(scores[:, 0, 0], -1, dtype=torch.long)
         return (scores - scores.median(1, keepdim=True).values).abs().amax(2).argmax(1)
+
+    def answers(self, scores: Tensor) -> list[Any]:
+        return scores.squeeze(2).tolist()

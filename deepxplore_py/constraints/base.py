@@ -78,6 +78,8 @@ class Constraint(ABC):
     """The length of a descent."""
     slots = 0
     """How many params an edit has."""
+    dense = False
+    """Whether each step moves the same pixels again, so that momentum helps."""
 
     def start(self, seeds: Tensor) -> Edits:
         return Edits(seeds.clone(), seeds.new_full((len(seeds), self.slots), -1, dtype=torch.long))

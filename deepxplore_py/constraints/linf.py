@@ -25,6 +25,7 @@ def linf_step(x: Tensor, seed: Tensor, gradient: Tensor, step: float, eps: float
 
 class Linf(Constraint):
     steps = 10
+    dense = True
 
     def __init__(self, data: Dataset, options: Options) -> None:
         self.levels = options.levels("eps", "8/255" if min(data.shape[1:]) <= 32 else "4/255")

@@ -26,6 +26,7 @@ PLACES = 3
 class Occlusion(Constraint):
     steps = len(STRIDES)
     slots = 1
+    dense = True
 
     def __init__(self, data: Dataset, options: Options) -> None:
         image = data.shape[1:]

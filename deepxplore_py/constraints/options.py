@@ -1,4 +1,4 @@
-"""The settings of one constraint, from the command line or from a file, checked as they are read."""
+"""The settings of one constraint, from a string or a file, checked as they are read."""
 
 import math
 import re

@@ -1,0 +1,110 @@
+import math
+from typing import Any
+
+import click
+
+from deepxplore_py import defaults
+from deepxplore_py.cli import options
+
+
+class Allowance(click.ParamType):
+    """A count of findings, or a percentage of the agreed seeds: (count, share), one of them inf."""
+
+    name = "N|P%"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, float]:
+        text = str(value).strip()
+        if text.endswith("%"):
+            return math.inf, click.FloatRange(0, 100).convert(text[:-1], param, ctx) / 100
+        return click.IntRange(0).convert(text, param, ctx), math.inf
+
+
+@click.command("generate")
+@options.models()
+@options.data("--seeds", "Inputs to start from")
+@click.option(
+    "-c",
+    "--constraint",
+    "constraints",
+    multiple=True,
+    metavar="CONSTRAINT",
+    help="What may change: lighting:max=0.3, occlusion:size=4x4, blackout:size=2x2,count=4, "
+    "linf:eps=4/255, contrast, blur, rotation, shift, fog, features, or a TOML file. Repeatable.  "
+    "[default: lighting, occlusion and blackout; features for tables]",
+)
+@options.out("The run folder to write.")
+@click.option("--num-seeds", type=int, metavar="N", help="Search a class-balanced sample.")
+@click.option(
+    "--effort",
+    type=click.Choice(defaults.EFFORTS),
+    default="default",
+    help="How long to try on each seed.",
+)
+@click.option(
+    "--strategy", type=click.Choice(defaults.STRATEGIES), default="guided", show_default=True
+)
+@click.option(
+    "--min-gap",
+    type=float,
+    metavar="P",
+    default=defaults.MIN_GAP,
+    show_default=True,
+    help="How much each of two models must prefer its own label, in probability.",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="X",
+    help="Test regression models: how far outputs may be apart.",
+)
+@click.option("--opposite-signs", is_flag=True, help="Regression outputs must differ in sign too.")
+@click.option(
+    "--certify",
+    type=click.Choice(defaults.CERTIFICATES),
+    default="lipschitz",
+    show_default=True,
+    help="How to prove radii and verdicts. bounds proves more, and is slower.",
+)
+@click.option(
+    "--max-findings",
+    type=Allowance(),
+    help="Exit with status 1 above this many findings, or this percentage of the agreed seeds.",
+)
+@click.option("--resume", is_flag=True, help="Continue the run in --out.")
+@click.option(
+    "--check/--no-check", default=True, help="Stop first if accuracy or agreement is implausible."
+)
+@options.threshold
+@click.option(
+    "--coverage-target",
+    type=float,
+    metavar="P",
+    help="Go on to save inputs that cover new neurons, up to this share of each model's.",
+)
+@click.option("--lambda1", type=float, metavar="X", help="paper: the weight of the chosen model.")
+@click.option(
+    "--lambda2",
+    type=float,
+    metavar="X",
+    default=defaults.LAMBDA2,
+    show_default=True,
+    help="The weight of neuron coverage.",
+)
+@click.option("--step", type=float, metavar="X", help="paper: the step, in grey levels for images.")
+@click.option(
+    "--max-iterations", type=int, metavar="N", help="The most steps on each seed and constraint."
+)
+@options.reading
+@options.seed
+@options.device
+@options.config
+def command(max_findings: tuple[float, float] | None, **arguments: Any) -> None:
+    """Search for inputs on which models disagree, and write a run folder."""
+    from deepxplore_py.workflows.generate import generate
+
+    run = generate(**arguments)
+    click.echo(run)
+    count, share = max_findings or (math.inf, math.inf)
+    if run.summary.found > count or run.summary.rate > share:
+        click.echo("Failed: there are more findings than --max-findings allows.")
+        raise SystemExit(1)

@@ -1,0 +1,137 @@
+"""What a run folder holds. Each class is stored as the JSON object of its fields."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT = 1
+
+Answer = int | float | list[float]
+"""A class index, a regression value, or several such values."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A saved input. Natural disagreements and inputs saved for coverage have the same form."""
+
+    id: str
+    seed_index: int
+    """The seed's position in the data that was given, also when only a sample was searched."""
+    constraint: str | None
+    """None for a natural disagreement."""
+    file: str
+    seed_file: str
+    labels: list[Answer]
+    """Each model's answer."""
+    confidences: list[float] | None
+    """Each model's probability for its own label; None for regression."""
+    gap: float
+    odd: int | None
+    """The model that stands apart from all the others, if there is one."""
+    seed_labels: list[Answer]
+    true_label: Answer | None
+    source: str | None
+    """The seed's path within its image folder."""
+    change: dict[str, Any]
+    """`linf` and `l2` in units, `l0` pixels or features, and the constraint's own account."""
+    certificates: dict[str, Any] | None
+    """`radius`, in which the disagreement is proved to hold, and an entry for each of `models`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdicts:
+    """A count of seeds on which the models agree, by what became of them under a constraint."""
+
+    found: int = 0
+    proved: int = 0
+    unknown: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    seeds: int = 0
+    natural: int = 0
+    found: int = 0
+    proved: int = 0
+    unknown: int = 0
+    seeds_with_findings: int = 0
+    coverage_inputs: int = 0
+    constraints: dict[str, Verdicts] = field(default_factory=dict)
+    odd: list[int] = field(default_factory=list)
+    """For each model, on how many findings it is the odd one out."""
+
+    @property
+    def agreed(self) -> int:
+        return self.seeds - self.natural
+
+    @property
+    def rate(self) -> float:
+        """The share of agreed seeds that have a finding under any constraint."""
+        return self.seeds_with_findings / max(self.agreed, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Covered:
+    """Neurons of a model, or of one of its layers."""
+
+    name: str
+    total: int
+    seeds: int
+    """Covered by the seeds."""
+    covered: int
+    """Covered by the seeds and all saved inputs."""
+    layers: list["Covered"] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seconds:
+    search: float = 0.0
+    """From loaded models and seeds to judged findings."""
+    models: float = 0.0
+    """The part of `search` that was spent inside model calls."""
+    certify: float = 0.0
+    write: float = 0.0
+    total: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    name: str
+    spec: str | None
+    sha256: str | None
+    runtime: str
+    runs_code: bool
+    gradients: bool
+    certificate: dict[str, Any] | None
+    """Its Lipschitz constant, or why it has none. None if certificates were off."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataRecord:
+    source: str | None
+    sha256: str
+    count: int
+    shape: list[int]
+    """[channels, height, width] or [features]"""
+    class_names: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """run.json"""
+
+    format: int = FORMAT
+    version: str
+    settings: dict[str, Any]
+    """The keyword arguments of `generate` that decide the result."""
+    constraint_files: dict[str, str]
+    """The SHA-256 of each."""
+    models: list[ModelRecord]
+    data: DataRecord
+    summary: Summary
+    coverage: list[Covered]
+    seconds: Seconds = Seconds()
+    calls: int = 0
+    """Inputs that the search put through one model."""
+    notes: list[str]
+    progress: dict[str, Any] | None
+    """What `--resume` needs. None once the run is complete."""

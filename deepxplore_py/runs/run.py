@@ -1,0 +1,148 @@
+"""Reading a run folder. It is data: no code that it names is run, and no file outside is read."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from deepxplore_py.data import load_input
+from deepxplore_py.errors import RunError
+from deepxplore_py.runs.decode import decode
+from deepxplore_py.runs.records import FORMAT, Finding, Manifest, Summary
+from deepxplore_py.runs.summary import summarise
+
+T = TypeVar("T")
+
+MANIFEST = "run.json"
+FEATURES = "features.json"
+FINDINGS, NATURALS = "findings.jsonl", "naturals.jsonl"
+COVERAGE, VERDICTS = "coverage.jsonl", "verdicts.jsonl"
+
+
+def line_counts(summary: Summary) -> dict[str, int]:
+    """How many lines of each file belong to the run. A shard that was cut off may leave more."""
+    return {
+        FINDINGS: summary.found,
+        NATURALS: summary.natural,
+        COVERAGE: summary.coverage_inputs,
+        VERDICTS: summary.agreed,
+    }
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. Printing it gives the summary."""
+
+    path: Path
+    manifest: Manifest
+
+    def __str__(self) -> str:
+        return summarise(self.manifest, self.path)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path}: {self.summary.found} findings from {self.summary.seeds} seeds>"
+
+    @property
+    def summary(self) -> Summary:
+        return self.manifest.summary
+
+    @property
+    def complete(self) -> bool:
+        return self.manifest.progress is None
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return list(self._records(FINDINGS, Finding))
+
+    @cached_property
+    def naturals(self) -> list[Finding]:
+        """The seeds on which the models already disagree."""
+        return list(self._records(NATURALS, Finding))
+
+    @cached_property
+    def coverage_inputs(self) -> list[Finding]:
+        """The inputs that were saved because they cover new neurons."""
+        return list(self._records(COVERAGE, Finding))
+
+    @cached_property
+    def verdicts(self) -> dict[int, dict[str, str]]:
+        """By seed index and constraint: "found", "proved" or "unknown"."""
+        lines = self._records(VERDICTS, dict[str, Any])
+        return {line["seed_index"]: line["verdicts"] for line in lines}
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The column names of a table; empty for images."""
+        if len(self.manifest.data.shape) > 1:
+            return []
+        return _parse(list[str], _read(_inside(self.path, FEATURES)), FEATURES)
+
+    def input(self, finding: Finding) -> np.ndarray:
+        """The saved input: (H, W, C) uint8 pixels, or a row of features."""
+        return self._load(finding.file)
+
+    def seed(self, finding: Finding) -> np.ndarray:
+        return self._load(finding.seed_file)
+
+    def _load(self, name: str) -> np.ndarray:
+        x, shape = load_input(_inside(self.path, name)), self.manifest.data.shape
+        if list(x.shape) != shape[1:] + shape[:1]:
+            raise RunError(f"{self.path / name} has the shape {x.shape}, unlike the run's seeds.")
+        return x
+
+    def _records(self, name: str, record: type[T]) -> Iterator[T]:
+        path, count, number = _inside(self.path, name), line_counts(self.summary)[name], 0
+        try:
+            with path.open("rb") as lines:
+                for number, line in enumerate(itertools.islice(lines, max(count, 0)), 1):
+                    yield _parse(record, line, f"Line {number} of {path}")
+        except OSError as error:
+            raise RunError(f"Cannot read {path}: {error.strerror}.") from error
+        if number < count:
+            raise RunError(f"{path} is damaged: it has {number} lines, and should have {count}.")
+
+
+def open_run(folder: str | os.PathLike[str] | Run) -> Run:
+    """Open a run folder, complete or not."""
+    if isinstance(folder, Run):
+        return folder
+    path = Path(folder)
+    if not (path / MANIFEST).exists():
+        raise RunError(f"{path} is not a run folder: it has no {MANIFEST}. Give generate's --out.")
+    text = _read(_inside(path, MANIFEST))
+    if (version := _parse(dict[str, Any], text, path / MANIFEST).get("format")) != FORMAT:
+        raise RunError(
+            f"{path} has format {version!r}, and this release reads format {FORMAT}. "
+            "Upgrade deepxplore_py."
+        )
+    return Run(path, _parse(Manifest, text, path / MANIFEST))
+
+
+def _inside(folder: Path, name: str) -> Path:
+    root = os.path.realpath(folder)
+    path = Path(os.path.realpath(Path(root, name.replace("\0", ""))))
+    if not path.is_relative_to(root):
+        raise RunError(f"{folder} names {name}, which lies outside it. It was not read.")
+    if not path.is_file():
+        raise RunError(f"{folder / name} is missing.")
+    return path
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise RunError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _parse(record: type[T], text: bytes, origin: str | Path) -> T:
+    try:
+        return decode(record, json.loads(text))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise RunError(f"{origin} is damaged: {error}.") from error

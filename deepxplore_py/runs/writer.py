@@ -1,0 +1,160 @@
+"""Writing a run folder so that it survives being cut off at any moment.
+
+Inputs are written first, then their lines, and last run.json is replaced in one step. Only the
+lines that run.json counts belong to the run; a resumed run drops the rest and makes them again.
+"""
+
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from deepxplore_py.data import save_input
+from deepxplore_py.errors import RunError
+from deepxplore_py.runs.decode import encode
+from deepxplore_py.runs.records import Finding, Manifest
+from deepxplore_py.runs.run import FEATURES, MANIFEST, line_counts, open_run
+
+LOCK, DRAFT = ".lock", ".run.json"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record whose files are still to be written, with the stored form of its input and seed."""
+
+    record: Finding
+    x: np.ndarray
+    seed: np.ndarray
+
+
+def check_destination(folder: Path, *, resume: bool) -> None:
+    """Refuse a folder that holds anything but a run to be resumed."""
+    with _reporting(folder):
+        if (folder / MANIFEST).exists():
+            if not resume:
+                raise RunError(
+                    f"{folder} already holds a run, and runs are never overwritten. "
+                    "Choose another --out, or continue that run with --resume."
+                )
+        elif folder.exists() and {path.name for path in folder.iterdir()} - {LOCK, DRAFT}:
+            raise RunError(f"{folder} is not empty. Choose a new or empty folder for --out.")
+
+
+class RunWriter:
+    def __init__(self, folder: Path, fresh: Manifest, features: Sequence[str]) -> None:
+        """Start a run, or take up the one that is there if it is the same as `fresh`."""
+        self.folder = folder
+        if (folder / MANIFEST).exists():
+            self.manifest = open_run(folder).manifest
+            _check_same(self.manifest, fresh, folder)
+        else:
+            self._commit(fresh)
+        if self.manifest.progress is None:
+            return
+        for name, count in line_counts(self.manifest.summary).items():
+            _keep_lines(folder / name, count)
+        for name in ("inputs", "seeds"):
+            (folder / name).mkdir(exist_ok=True)
+        if features:
+            (folder / FEATURES).write_text(json.dumps(features), encoding="utf-8")
+
+    def save(self, entries: Iterable[Entry]) -> list[Finding]:
+        """Write the entries' inputs and seeds. Returns their records, with the files filled in."""
+        seed_files: dict[int, str] = {}
+        records = []
+        for entry in entries:
+            record, index = entry.record, entry.record.seed_index
+            if index not in seed_files:
+                seed_files[index] = self._save_input("seeds", f"{index:06}", entry.seed)
+            natural = record.constraint is None
+            file = seed_files[index] if natural else self._save_input("inputs", record.id, entry.x)
+            records.append(replace(record, file=file, seed_file=seed_files[index]))
+        return records
+
+    def append(self, lines: Mapping[str, Sequence[Any]], manifest: Manifest) -> None:
+        """Add lines to the named files, and make them part of the run with a new manifest."""
+        for name, records in lines.items():
+            with (self.folder / name).open("a", encoding="utf-8", newline="\n") as file:
+                file.writelines(_json(record) + "\n" for record in records)
+        self._commit(manifest)
+
+    def _save_input(self, kind: str, name: str, x: np.ndarray) -> str:
+        # Through a draft, since an earlier record may already name this seed's file.
+        draft = save_input(self.folder / kind / ".draft", x)
+        draft.replace(draft.with_stem(name))
+        return f"{kind}/{name}{draft.suffix}"
+
+    def _commit(self, manifest: Manifest) -> None:
+        draft = self.folder / DRAFT
+        draft.write_text(_json(manifest, indent=None if manifest.progress else 2), encoding="utf-8")
+        draft.replace(self.folder / MANIFEST)
+        self.manifest = manifest
+
+
+@contextmanager
+def writing(
+    folder: Path, fresh: Manifest, features: Sequence[str], *, resume: bool
+) -> Iterator[RunWriter]:
+    """The one writer of a folder."""
+    with _reporting(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(folder / LOCK, blocking=False):
+                check_destination(folder, resume=resume)
+                yield RunWriter(folder, fresh, features)
+        except filelock.Timeout as error:
+            raise RunError(f"Another process is writing {folder}. Wait for it to end.") from error
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"What was found is in {folder}. Add --resume to go on.")
+            raise
+        (folder / LOCK).unlink(missing_ok=True)
+
+
+@contextmanager
+def _reporting(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kept = (folder / MANIFEST).is_file()
+        fix = "What was found so far is kept: mend that, then add --resume."
+        raise RunError(
+            f"Cannot write to {folder}: {error.strerror or error}. "
+            + (fix if kept else "Choose another --out.")
+        ) from error
+
+
+def _json(record: Any, indent: int | None = None) -> str:
+    return json.dumps(record, default=encode, indent=indent, allow_nan=False)
+
+
+def _keep_lines(path: Path, count: int) -> None:
+    with path.open("a+b") as file:
+        file.seek(0)
+        lengths = [len(line) for line in itertools.islice(file, count)]
+        if len(lengths) < count:
+            raise RunError(f"{path} has lost lines, so this run cannot be resumed.")
+        file.truncate(sum(lengths))
+
+
+def _check_same(old: Manifest, new: Manifest, folder: Path) -> None:
+    def identity(manifest: Manifest) -> dict[str, Any]:
+        return {
+            **{f"--{key.replace('_', '-')}": value for key, value in manifest.settings.items()},
+            "the models": [(model.name, model.spec, model.sha256) for model in manifest.models],
+            "the constraint files": manifest.constraint_files,
+            "the seeds": manifest.data.sha256,
+            "deepxplore_py's version": manifest.version,
+        }
+
+    before, now = identity(old), identity(new)
+    if changed := [key for key in now if before.get(key) != now[key]]:
+        raise RunError(
+            f"Cannot resume {folder}: it was started with other values of {', '.join(changed)}. "
+            f"Give the same ones (see its {MANIFEST}), or choose another --out."
+        )

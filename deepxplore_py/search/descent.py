@@ -1,0 +1,172 @@
+"""Push one model over its decision boundary, and see whether the others follow."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from deepxplore_py.constraints import Edits, Step
+from deepxplore_py.constraints.base import per_row, unit_rms
+from deepxplore_py.models import Activations
+from deepxplore_py.search.hunt import Hunt, where
+from deepxplore_py.search.lure import choose_lure
+from deepxplore_py.search.split import split
+from deepxplore_py.search.tune import T
+
+
+def advance(
+    hunt: Hunt,
+    seeds: Tensor,
+    edits: Edits,
+    gradient: Tensor,
+    step: Step,
+    measure: Callable[[Tensor, Tensor], Tensor],
+) -> tuple[Edits, Tensor | None]:
+    """One step down a gradient. Where the constraint offers a choice, `measure(rows, x)` decides.
+
+    Returns the new edits, and their measure if it was taken.
+    """
+    candidates = hunt.constraint.propose(seeds, edits, gradient, step)
+    choices = len(candidates) // len(edits)
+    if choices == 1:
+        return candidates, None
+    rows = torch.arange(len(edits), device=seeds.device)
+    least, choice = measure(rows.repeat_interleave(choices), candidates.x).view(-1, choices).min(1)
+    return candidates[rows * choices + choice], least
+
+
+class Descent:
+    """One attempt on some seeds, led by one model. A `partner` is steered the opposite way."""
+
+    def __init__(
+        self, hunt: Hunt, rows: Tensor, lead: int, partner: int | None, attempt: int
+    ) -> None:
+        self.hunt, self.rows, self.lead, self.partner = hunt, rows, lead, partner
+        self.restart = attempt > 0
+        self.seeds = hunt.seeds.x[rows]
+        scores = hunt.seeds.scores[rows, lead]
+        self.aim = hunt.oracle.aim(scores, attempt % 4)
+        self.start = hunt.oracle.margin(scores, self.aim)
+        self.lowest = self.start.clone()
+        """The least margin reached, which tells how promising another attempt is."""
+        self.overshot = torch.zeros_like(rows, dtype=torch.bool)
+        """Where all the models crossed together."""
+        self.lure = None
+        if hunt.settings.lambda2:
+            self.lure = choose_lure(hunt.seeds.coverage[lead], len(rows), hunt.rng, near=True)
+        # The last edits on either side of the boundary.
+        self._inside = hunt.constraint.start(self.seeds)
+        self._outside = hunt.constraint.start(self.seeds)
+
+    def run(self, steps: int) -> None:
+        hunt = self.hunt
+        live = torch.arange(len(self.rows), device=self.rows.device)
+        edits, margin = hunt.constraint.start(self.seeds), self.start
+        gradient = self._steer(live, edits.x, lured=True)[1]
+        for index in range(steps):
+            left = steps - index - 1
+            before, previous, ahead = edits, margin, None
+            step = Step(index, self.restart, hunt.rng)
+            edits, measured = advance(
+                hunt,
+                self.seeds[live],
+                edits,
+                gradient,
+                step,
+                lambda rows, x, live=live: self._margin(live[rows], x),  # type: ignore[misc]
+            )
+            if measured is not None:
+                margin = measured
+            elif left:
+                margin, ahead = self._steer(live, edits.x)
+            else:
+                margin = self._margin(live, edits.x)
+            going = self._review(live, before, edits, previous, margin)
+            going &= ~self._hopeless(previous, margin, index, left)
+            going = where(going)
+            if not left or not len(going):
+                break
+            live, edits, margin = live[going], edits[going], margin[going]
+            ahead = self._steer(live, edits.x)[1] if ahead is None else ahead[going]
+            gradient = (
+                ahead.add_(gradient[going], alpha=T.momentum)
+                if hunt.constraint.dense and index >= T.mfrom
+                else ahead
+            )
+
+        rows = where(self.overshot & ~hunt.found[self.rows])
+        split(hunt, self.rows[rows], self._inside[rows], self._outside[rows], self.lead)
+
+    def _review(
+        self, live: Tensor, before: Edits, edits: Edits, previous: Tensor, margin: Tensor
+    ) -> Tensor:
+        """Ask all models wherever the lead has crossed. Returns which rows go on."""
+        hunt = self.hunt
+        self.lowest[live] = self.lowest[live].minimum(margin)
+        going = torch.ones_like(margin, dtype=torch.bool)
+        asked = where(going if hunt.oracle.edge is None else margin < 0)
+        if not len(asked):
+            return going
+        rows = self.rows[live[asked]]
+        scores = hunt.submit(rows, edits[asked])
+        going[asked] = ~hunt.found[rows]
+        if hunt.oracle.edge is None or len(hunt.panel.models) == 1:
+            return going
+
+        entered = asked[going[asked] & (previous[asked] >= 0)]
+        self._inside[live[entered]] = before[entered]
+        aim = self.aim[live[asked]]
+        margins = torch.stack([hunt.oracle.margin(model, aim) for model in scores.unbind(1)])
+        together = asked[going[asked] & (margins < 0).all(0)]
+        self._outside[live[together]] = edits[together]
+        self.overshot[live[together]] = True
+        if self.partner is None:
+            going[together] = False
+        return going
+
+    def _hopeless(self, previous: Tensor, margin: Tensor, index: int, left: int) -> Tensor:
+        """Where the boundary is out of reach even at better than the present pace."""
+        if (
+            self.partner is not None
+            or self.hunt.oracle.edge is None
+            or self.hunt.settings.thorough
+            or index < T.gfrom
+        ):
+            return torch.zeros_like(margin, dtype=torch.bool)
+        return (
+            margin
+            > T.patience * left * (previous - margin).clamp_min(0) + T.floor * self.start.median()
+        )
+
+    def _margin(self, live: Tensor, x: Tensor) -> Tensor:
+        return self.hunt.oracle.margin(self.hunt.panel.ask_one(self.lead, x), self.aim[live])
+
+    def _steer(self, live: Tensor, x: Tensor, *, lured: bool = False) -> tuple[Tensor, Tensor]:
+        """The lead's margin, and the gradient to descend."""
+        margin, gradient = self._gradient(self.lead, live, x, lured=lured or T.always)
+        if self.partner is None:
+            return margin, gradient
+        other_margin, other = self._gradient(self.partner, live, x, lured=False)
+        # Similar models have similar gradients. What parts them is the small difference, so it
+        # gets as much weight as the move towards the boundary that they share.
+        direction = unit_rms(gradient - other)
+        if self.hunt.oracle.edge is not None:
+            side = (margin.sign() + other_margin.sign()) / 2
+            direction += per_row(side, x) * unit_rms(gradient + other)
+        return margin, direction
+
+    def _gradient(
+        self, model: int, live: Tensor, x: Tensor, *, lured: bool
+    ) -> tuple[Tensor, Tensor]:
+        oracle, aim, lure = self.hunt.oracle, self.aim[live], self.lure if lured else None
+
+        def objective(rows: slice, logits: Tensor, neurons: Activations | None) -> Tensor:
+            margin = oracle.margin(logits, aim[rows])
+            if lure is None or neurons is None:
+                return margin
+            # In proportion to the margin, so that λ2 means the same at any scale of logits.
+            weight = self.hunt.settings.lambda2 * self.start[live[rows]].abs()
+            return margin - weight * lure.value(live[rows], neurons.scaled())
+
+        logits, gradient = self.hunt.panel.gradient(model, x, objective, lure and lure.layer)
+        return oracle.margin(logits, aim), gradient

@@ -1,0 +1,92 @@
+"""The models under test, asked together, with a tally of what the asking costs."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from deepxplore_py.coverage import NeuronCoverage
+from deepxplore_py.models import Activations, Model, Objective, Whitebox
+from deepxplore_py.oracles import Oracle
+
+T = TypeVar("T")
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    """Inputs put through one model, with or without a gradient."""
+    seconds: float = 0.0
+
+
+class Panel:
+    def __init__(self, models: Sequence[Model], oracle: Oracle, probe: Tensor) -> None:
+        self.models = tuple(models)
+        self.oracle = oracle
+        self.tally = Tally()
+        self.whiteboxes = {i: m for i, m in enumerate(models) if isinstance(m, Whitebox)}
+        self.steering = [i for i in self.whiteboxes if self._has_gradient(i, probe)]
+        """The models whose gradients can guide a search."""
+
+    def _has_gradient(self, model: int, x: Tensor) -> bool:
+        def margin(rows: slice, logits: Tensor, neurons: Activations | None) -> Tensor:
+            return self.oracle.margin(logits, self.oracle.aim(logits.detach(), 0))
+
+        return bool(self.gradient(model, x, margin)[1].any())
+
+    def notes(self) -> list[str]:
+        """What the user should know of how these models are searched."""
+        notes = [
+            f"{model.name} has zero gradients, which is no sign of robustness. "
+            "It was searched without them."
+            for i, model in self.whiteboxes.items()
+            if i not in self.steering
+        ]
+        if not self.steering:
+            notes.append("No model gives gradients, so the search was blind and finds less.")
+        return notes
+
+    def new_coverage(self, threshold: float) -> list[NeuronCoverage]:
+        """An empty record for each model. That of a model without neurons stays empty."""
+        return [
+            NeuronCoverage(model.layers if isinstance(model, Whitebox) else (), threshold)
+            for model in self.models
+        ]
+
+    def ask_one(self, model: int, x: Tensor) -> Tensor:
+        return self.models[model].scores(self._call(self.models[model].predict, x))
+
+    def ask(self, x: Tensor) -> Tensor:
+        """The (inputs, models, outputs) scores of the real runtimes."""
+        return torch.stack([self.ask_one(model, x) for model in range(len(self.models))], 1)
+
+    def observe_one(self, model: int, x: Tensor) -> tuple[Tensor, Activations]:
+        if model not in self.whiteboxes:
+            none = torch.empty(len(x), 0, device=x.device)
+            return self.ask_one(model, x), Activations(none, none, none)
+        outputs, neurons = self._call(self.whiteboxes[model].observe, x)
+        return self.models[model].scores(outputs), neurons
+
+    def observe(self, x: Tensor) -> tuple[Tensor, tuple[Activations, ...]]:
+        """`ask`, and each model's neurons."""
+        answers = [self.observe_one(model, x) for model in range(len(self.models))]
+        scores, neurons = zip(*answers, strict=True)
+        return torch.stack(scores, 1), neurons
+
+    def gradient(
+        self, model: int, x: Tensor, objective: Objective, layer: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        differentiate = self.whiteboxes[model].gradient
+        logits, gradient = self._call(lambda batch: differentiate(batch, objective, layer), x)
+        # A square root or a norm has no finite gradient at zero, and black pixels are common.
+        return logits, gradient.nan_to_num_(0, 0, 0)
+
+    def _call(self, method: Callable[[Tensor], T], x: Tensor) -> T:
+        start = time.perf_counter()
+        result = method(x)
+        self.tally.seconds += time.perf_counter() - start
+        self.tally.calls += len(x)
+        return result

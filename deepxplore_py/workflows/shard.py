@@ -1,0 +1,166 @@
+"""The unit of a run: a fixed slice of the seeds, searched, certified and described.
+
+A shard's result depends only on its seeds and its number, never on the shards before it.
+"""
+
+import copy
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from torch import Tensor
+
+from deepxplore_py.constraints import Constraint
+from deepxplore_py.coverage import NeuronCoverage
+from deepxplore_py.data import Dataset
+from deepxplore_py.models import Model
+from deepxplore_py.runs.writer import Entry
+from deepxplore_py.search import Engine, Hits, Hunt, Settings
+from deepxplore_py.workflows.describe import describe_hits, describe_naturals
+
+
+@dataclass(kw_only=True)
+class Shard:
+    seeds: int = 0
+    findings: list[Entry] = field(default_factory=list)
+    naturals: list[Entry] = field(default_factory=list)
+    coverage_inputs: list[Entry] = field(default_factory=list)
+    verdicts: list[dict[str, Any]] = field(default_factory=list)
+    seed_coverage: Sequence[NeuronCoverage] = ()
+    coverage: Sequence[NeuronCoverage] = ()
+    seconds: dict[str, float] = field(default_factory=Counter)  # type: ignore[arg-type]
+    calls: int = 0
+
+
+class Searcher:
+    def __init__(
+        self,
+        models: Sequence[Model],
+        constraints: Sequence[Constraint],
+        settings: Settings,
+        certify: Literal["none", "lipschitz", "bounds"],
+        probe: Tensor,
+        setup: Shard,
+    ) -> None:
+        """The time that getting ready takes is entered in `setup`."""
+        self.constraints, self.device = constraints, probe.device
+        start = time.perf_counter()
+        self.engine = Engine(models, settings, probe)
+        setup.seconds["search"] += time.perf_counter() - start
+        with self.timing(setup, "certify"):
+            self.certifier = None if certify == "none" else _certifier(models, certify)
+
+    def search(self, number: int, data: Dataset, advance: Callable[[int], None]) -> Shard:
+        """Tells `advance` the number of seeds whenever they are done with a constraint."""
+        shard, engine = Shard(seeds=len(data)), self.engine
+        with self.timing(shard, "search"):
+            x = data.batch(slice(None), self.device)
+            survey = engine.survey(x)
+            shard.seed_coverage = survey.seeds.coverage
+            shard.coverage = copy.deepcopy(shard.seed_coverage)
+        shard.naturals = describe_naturals(data, x, survey, engine.panel.oracle)
+        agreed = data.take(survey.agreed.cpu().numpy())
+        shard.verdicts = [{"seed_index": int(index), "verdicts": {}} for index in agreed.index]
+
+        for position, constraint in enumerate(self.constraints):
+            with self.timing(shard, "search"):
+                hunt = engine.hunt(survey.seeds, constraint, 0, number, position)
+            with self.timing(shard, "certify"):
+                proved = self._prove(hunt)
+            with self.timing(shard, "search"):
+                hits = engine.confirm(hunt, shard.coverage)
+            entries = describe_hits(agreed, survey.seeds, hits, constraint, engine.panel.oracle)
+            with self.timing(shard, "certify"):
+                shard.findings += self._finish(entries, hits, self._name(position))
+            found = set(hits.rows.tolist())
+            for row, (line, safe) in enumerate(zip(shard.verdicts, proved.tolist(), strict=True)):
+                unfound = "proved" if safe else "unknown"
+                line["verdicts"][constraint.spec] = "found" if row in found else unfound
+            advance(len(data))
+        return shard
+
+    def cover(self, number: int, data: Dataset, coverage: Sequence[NeuronCoverage]) -> Shard:
+        """A round toward the coverage target. Unlike a shard, it builds on all that came before."""
+        shard, engine = Shard(coverage=copy.deepcopy(coverage)), self.engine
+        with self.timing(shard, "search"):
+            survey = engine.survey(data.batch(slice(None), self.device))
+            agreed = data.take(survey.agreed.cpu().numpy())
+            seeds = replace(survey.seeds, coverage=shard.coverage)
+            for position, constraint in enumerate(self.constraints if len(agreed) else ()):
+                for hits in engine.cover(
+                    seeds, constraint, 1, number, position, restart=number > 0
+                ):
+                    entries = describe_hits(agreed, seeds, hits, constraint, engine.panel.oracle)
+                    shard.coverage_inputs += entries
+        shard.coverage_inputs = [
+            _amended(entry, id=f"{entry.record.id}-coverage-{number}-{serial}")
+            for serial, entry in enumerate(shard.coverage_inputs)
+        ]
+        return shard
+
+    def _prove(self, hunt: Hunt) -> Tensor:
+        """The seeds on which no finding exists. Trying every level may also turn up findings."""
+        if self.certifier is None:
+            return hunt.exhausted
+        seeds = hunt.seeds
+        # On larger inputs, trying every level would take many times as long as the search.
+        small = seeds.x.shape[1:].numel() <= 2**12 or self.engine.settings.thorough
+        if small and self.engine.settings.strategy == "guided":
+            self.engine.exhaust(hunt)
+        proved, rows = hunt.exhausted.clone(), hunt.open_rows()
+        box = hunt.constraint.box(seeds.x[rows])
+        if box is not None and len(rows) and self.engine.settings.tolerance is None:
+            labels = seeds.scores[rows, 0].argmax(1)
+            proved[rows] = self.certifier.keeps_label(seeds.x[rows], *box, labels)
+        return proved
+
+    def _finish(self, entries: list[Entry], hits: Hits, name: str) -> list[Entry]:
+        """Give findings their ids and certificates."""
+        certified = self.certifier.certify(hits.edits.x) if self.certifier and entries else None
+        return [
+            _amended(
+                entry,
+                id=f"{entry.record.id}-{name}",
+                certificates=certified and _certificates(entry.record.labels, certified[row]),
+            )
+            for row, entry in enumerate(entries)
+        ]
+
+    def _name(self, position: int) -> str:
+        kinds = [constraint.spec.partition(":")[0] for constraint in self.constraints]
+        kind = kinds[position]
+        return kind if kinds.count(kind) == 1 else f"{kind}{kinds[: position + 1].count(kind)}"
+
+    @contextmanager
+    def timing(self, shard: Shard, stage: str) -> Iterator[None]:
+        tally = self.engine.panel.tally
+        start, before = time.perf_counter(), copy.copy(tally)
+        yield
+        shard.seconds[stage] += time.perf_counter() - start
+        if stage == "search":
+            shard.seconds["models"] += tally.seconds - before.seconds
+            shard.calls += tally.calls - before.calls
+
+
+def _certifier(models, method):
+    try:
+        from deepxplore_py.certify import Certifier
+    except ImportError:
+        return None
+    return Certifier(models, method=method)
+
+
+def _amended(entry: Entry, **changes: Any) -> Entry:
+    return replace(entry, record=replace(entry.record, **changes))
+
+
+def _certificates(labels: Sequence[Any], certificates: Sequence[Any]) -> dict[str, Any]:
+    """Two models with different labels go on disagreeing for as long as each keeps its own."""
+    pairs = zip(labels, certificates, strict=True)
+    proved = [(label, each.radius) for label, each in pairs if each.radius is not None]
+    radii = [min(r, s) for a, r in proved for b, s in proved if a != b or len(labels) == 1]
+    models = [vars(certificate) for certificate in certificates]
+    return {"norm": "l2", "radius": min(radii, default=None), "models": models}
