@@ -96,4 +96,7 @@ threshold = click.option(
     show_default=True,
     help="The scaled value that a neuron must pass to be covered.",
 )
+check = click.option(
+    "--check/--no-check", default=True, help="Stop first if accuracy or agreement is implausible."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")

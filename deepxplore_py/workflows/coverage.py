@@ -29,6 +29,7 @@ from deepxplore_py.models import (
     check_models,
     load_models,
 )
+from deepxplore_py.workflows.prepare import loading_notes, tell
 from deepxplore_py.workflows.progress import progress
 
 _PROFILED = ("kmnc", "nbc", "snac")
@@ -56,7 +57,6 @@ class CoverageResult:
     criterion: str
     inputs: int
     models: tuple[ModelCoverage, ...]
-    notes: tuple[str, ...]
 
 
 def measure_coverage(
@@ -69,6 +69,7 @@ def measure_coverage(
     sections: int = SECTIONS,
     top_k: int = TOP_K,
     regression: bool = False,
+    check: bool = True,
     size: SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
@@ -81,6 +82,7 @@ def measure_coverage(
             (with `top_k`).
         profile: Inputs that give each neuron's usual range, for "kmnc", "nbc" and "snac".
         regression: Whether the models give values and not classes.
+        check: Stop first if a model's accuracy is implausible.
     """
     _check_criterion(criterion, has_profile=profile is not None)
     data = load_data(inputs, size=size, classes=classes, label_column=label_column)
@@ -89,13 +91,9 @@ def measure_coverage(
         usual = _load_profile(profile, data, label_column)
     loaded = load_models(models, data, regression=regression, device=device)
     whiteboxes = [_with_neurons(model) for model in loaded]
-    notes = [note for source in (data, usual, *loaded) if source for note in source.notes]
-    if profile is not None and usual is None:
-        notes.append(f"{criterion} does not use the profile; {', '.join(_PROFILED)} do.")
-    # Each model is checked alone: they need not agree, nor even share their classes.
-    for model in loaded:
-        own = data if regression else reconcile_labels(data, model.outputs, model.class_names)
-        check_models([model], own)
+    tell(loading_notes(loaded, data))
+    if check:
+        _check_each(loaded, data, regression=regression)
 
     results = []
     with progress("Measuring", len(loaded) * (len(data) + len(usual or ()))) as advance:
@@ -105,12 +103,7 @@ def measure_coverage(
             for activations in _observe(model, data, device, advance):
                 coverage.update(activations)
             results.append(_summarise(model, coverage, ranges))
-    return CoverageResult(
-        criterion=criterion,
-        inputs=len(data),
-        models=tuple(results),
-        notes=tuple(dict.fromkeys(notes)),
-    )
+    return CoverageResult(criterion=criterion, inputs=len(data), models=tuple(results))
 
 
 def _check_criterion(criterion: str, *, has_profile: bool) -> None:
@@ -121,11 +114,21 @@ def _check_criterion(criterion: str, *, has_profile: bool) -> None:
             f"{criterion} compares each neuron with its usual range. "
             "Give inputs to take the ranges from, such as the training set, with --profile DATA."
         )
+    if has_profile and criterion not in _PROFILED:
+        tell([f"{criterion} does not use the profile; {', '.join(_PROFILED)} do."])
+
+
+def _check_each(models: Sequence[Model], data: Dataset, *, regression: bool) -> None:
+    """Alone, since models that are only measured need not agree, nor even share their classes."""
+    for model in models:
+        own = data if regression else reconcile_labels(data, model.outputs, model.class_names)
+        check_models([model], own)
 
 
 def _load_profile(source: DataSource, data: Dataset, label_column: str | None) -> Dataset:
     size = (data.shape[1], data.shape[2]) if data.is_image else None
     usual = load_data(source, size=size, label_column=label_column)
+    tell(f"(profile) {note}" for note in usual.notes)
     if usual.shape != data.shape:
         raise DataError(
             f"The profile's inputs have shape {usual.shape}, and those to measure {data.shape}. "

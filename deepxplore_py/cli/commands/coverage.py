@@ -37,6 +37,7 @@ _TITLES = {
     "--top-k", metavar="K", default=TOP_K, show_default=True, help="Neurons per layer (tknc)."
 )
 @click.option("--regression", is_flag=True, help="The models give values, not classes.")
+@options.check
 @options.reading
 @options.device
 @options.as_json
@@ -46,8 +47,6 @@ def command(as_json: bool, **settings: Any) -> None:
     from deepxplore_py.workflows.coverage import measure_coverage
 
     result = measure_coverage(**settings)
-    for note in result.notes:
-        click.echo(note, err=True)
     if as_json:
         click.echo(json.dumps({"models": [_record(model) for model in result.models]}))
         return
