@@ -73,6 +73,8 @@ def _read(source: DataSource, request: _Request) -> Dataset:
         rows = balanced_sample(len(source), source.y, request.count, request.seed)
         return source if isinstance(rows, slice) else source.take(rows)
     if isinstance(source, str | os.PathLike):
+        if source == "":  # Often an unset shell variable; Path would make it the working directory.
+            raise DataError("The path of the inputs is empty. Name a file or a folder.")
         path = DEMO_DIGITS_FILE if source == DEMO_DIGITS else Path(source).expanduser()
         return replace(_from_path(path, request), source=str(path.resolve()))
     x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
@@ -90,8 +92,12 @@ def _to_numpy(value: Any) -> np.ndarray:
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     try:
         array = np.asarray(value)
+        if array.dtype == object and array.shape[1:] > (1,):  # A data frame of mixed types.
+            array = array.astype(np.float64)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise DataError(f"The inputs do not form one array ({error}). Stack them.") from error
+        raise DataError(
+            f"The inputs do not form one array of numbers ({error}). Give an array, or (x, y)."
+        ) from error
     if array.ndim == 0:
         raise DataError(
             f"Cannot read inputs from a {type(value).__name__}. "
@@ -102,8 +108,10 @@ def _to_numpy(value: Any) -> np.ndarray:
 
 def _from_path(path: Path, request: _Request) -> Dataset:
     suffix = path.suffix.lower()
-    if not path.exists():
-        raise DataError(f"{path} does not exist. Check the path.")
+    try:
+        path.stat()
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if path.is_dir():
         return _from_folder(path, request)
     if not path.is_file():

@@ -116,8 +116,8 @@ class Table:
             self.notes.append(f"{self._path.name} has no header; its columns are x0, x1 and so on.")
             width = 1 + max(column for column, cell in enumerate(cells) if cell.strip())
             return [f"x{column}" for column in range(width)], 0
-        if titles:
-            self.notes.append(f"The header is row {line}; what stands above it is skipped.")
+        if titles or all(map(numbers.marks_that_fit, _filled(cells))):
+            self.notes.append(f"Row {line} is taken for the header, and the inputs start below it.")
         names = [" ".join(cell.split()) for cell in cells]
         if repeated := [name for name, times in Counter(_filled(names)).items() if times > 1]:
             raise DataError(

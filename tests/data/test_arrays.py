@@ -59,6 +59,7 @@ def test_rounding_is_noted_only_when_it_loses_something():
         (LABELS, r"shape \(6,\)"),
         (np.array([["a"]]), "array of numbers"),
         ([PIXELS[0], PIXELS[1, 1:]], "do not form one array"),
+        ("", "path of the inputs is empty"),
         ({"x": PIXELS}, "from a dict"),
         ((PIXELS, LABELS[:5]), "6 inputs but 5 labels"),
         ((PIXELS, np.where(LABELS == 2, np.nan, LABELS)), r"y\[2\] is nan"),
@@ -146,6 +147,12 @@ def test_feature_names_and_exact_values_are_kept(tmp_path):
     assert data.batch(slice(None)).tolist() == [[1e13 + 1, 0.1]]
 
 
+def test_a_data_frame_gives_its_columns():
+    pandas = pytest.importorskip("pandas")
+    data = load_data(pandas.DataFrame({"size": [0.5, 2], "signed": [True, False]}))
+    assert (data.features, data.x.tolist()) == (("size", "signed"), [[0.5, 1], [2, 0]])
+
+
 def test_pickles_are_never_loaded(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -200,6 +207,6 @@ def test_a_header_that_promises_more_than_the_file_holds_is_refused(tmp_path):
 def test_unknown_arrays_and_files_are_named(tmp_path):
     np.savez(tmp_path / "a.npz", left=PIXELS, right=PIXELS)
     (tmp_path / "a.xlsx").touch()
-    for name, message in [("a.npz", "left, right"), ("a.xlsx", ".csv"), ("b", "does not exist")]:
+    for name, message in [("a.npz", "left, right"), ("a.xlsx", ".csv"), ("b", "Check the path")]:
         with pytest.raises(DataError, match=message):
             load_data(tmp_path / name)
