@@ -11,7 +11,7 @@ from deepxplore_py.models.base import (
 )
 from deepxplore_py.models.check import check_models
 from deepxplore_py.models.forms import runs_code
-from deepxplore_py.models.load import ModelSource, load_models
+from deepxplore_py.models.load import ModelSource, load_models, with_network
 from deepxplore_py.models.spec import ModelSpec
 
 __all__ = [
@@ -27,4 +27,5 @@ __all__ = [
     "check_models",
     "load_models",
     "runs_code",
+    "with_network",
 ]

@@ -19,8 +19,8 @@ from deepxplore_py.models.base import (
     Whitebox,
 )
 from deepxplore_py.models.preprocess import Preprocess
-from deepxplore_py.models.runtime import Runtime, Tracer
-from deepxplore_py.models.spec import ModelSpec
+from deepxplore_py.models.runtime import Runtime, Tracer, reason
+from deepxplore_py.models.spec import ModelSpec, format_options
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -36,11 +36,25 @@ class Adapter(Model):
     binary: bool
     """Whether the network has one output, which stands for two classes."""
     batch_size: int
+    example: Tensor
+    """A few preprocessed inputs."""
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {self.info.runtime}, {self.outputs} {self.kind}>"
+
+    @property
+    def options(self) -> str:
+        """The MODEL options that give another network this one's preprocessing."""
+        own = ("name", "weights", "lam", "width")
+        options = {key: value for key, value in self.spec.options.items() if key not in own}
+        defaults = Preprocess()
+        for key in ("range", "mean", "std", "channels", "layout"):
+            value = getattr(self.preprocess, key)
+            if value != getattr(defaults, key) and not self.spec.scaler:
+                options[key] = value
+        return format_options(options)
 
     def predict(self, x: Tensor) -> Tensor:
         if not len(x):
@@ -90,7 +104,12 @@ class WhiteboxAdapter(Adapter, Whitebox):
     def __post_init__(self) -> None:
         self.framework, self.network = self.tracer.framework, self.tracer.network
         self.layers = self.tracer.layers
-        self._take_log = self.kind == "probabilities" and self.tracer.head is None
+        self._take_log = self.kind == "probabilities" and not self.tracer.has_head
+
+    @property
+    def is_conversion(self) -> bool:
+        """Whether `network` only imitates the model, as for ONNX and TorchScript."""
+        return not self.tracer.is_judge
 
     def observe(self, x: Tensor) -> tuple[Tensor, Activations]:
         if not len(x) or not self.layers:
@@ -153,12 +172,6 @@ def finite(outputs: Tensor, name: str, kind: OutputKind = "logits") -> Tensor:
         f"{name} returns NaN or infinity for some inputs. Check its weights, and that range=, "
         "mean= and std= are those it was trained with."
     )
-
-
-def reason(error: BaseException) -> str:
-    """A framework's error, cut down to a line."""
-    text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-    return text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}"
 
 
 @contextmanager

@@ -13,17 +13,44 @@ from typing import Any
 import torch
 from torch import nn
 
-from deepxplore_py.errors import ModelError
+from deepxplore_py.errors import ModelError, UsageError
+from deepxplore_py.models import torch_files
+from deepxplore_py.models.function import FunctionRuntime
+from deepxplore_py.models.native import without_banners
 from deepxplore_py.models.pytorch import TorchRuntime, private_copy
 from deepxplore_py.models.runtime import Runtime
 from deepxplore_py.models.spec import ModelSpec
 
 
 def load(spec: ModelSpec, device: torch.device) -> Runtime:
-    model = _from_factory(*spec.factory) if spec.factory else _built(spec.source)
+    with without_banners():  # A factory may import TensorFlow.
+        model = _from_factory(*spec.factory) if spec.factory else _built(spec.source)
+    if spec.weights and model is spec.source and not isinstance(model, nn.Module):
+        raise UsageError("weights= would change your model. Load them yourself, or pass a factory.")
+    return runtime_of(model, device, spec.weights)
+
+
+def runtime_of(model: Any, device: torch.device, weights: Path | None = None) -> Runtime:
     if isinstance(model, nn.Module):
-        return TorchRuntime(private_copy(model), device)
-    raise ModelError("Only torch modules load so far.")
+        module = private_copy(model)
+        if weights:
+            torch_files.load_weights(module, weights)
+        scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+        return (torch_files.ScriptRuntime if scripted else TorchRuntime)(module, device)
+    if _is_keras(model):
+        from deepxplore_py.models.tf_runtime import KerasRuntime
+
+        return KerasRuntime(model, weights)
+    if weights:
+        raise UsageError("weights= is for torch and Keras models. Load them in the factory.")
+    # scikit-learn's estimators, and those that copy its interface.
+    function = getattr(model, "predict_proba", None) or getattr(model, "predict", model)
+    if not callable(function):
+        raise ModelError(
+            f"It gives a {type(model).__name__}. Give a torch module, a Keras model, "
+            "or a function from a batch to scores."
+        )
+    return FunctionRuntime(function)
 
 
 def _from_factory(where: str, name: str) -> Any:
@@ -62,7 +89,7 @@ def _built(source: Any) -> Any:
     """What a class, or a function that needs no argument, returns. Anything else is the model."""
     if inspect.isclass(source):
         return source()
-    if isinstance(source, nn.Module) or is_keras(source):
+    if isinstance(source, nn.Module) or _is_keras(source):
         return source
     try:
         signature = inspect.signature(source)
@@ -73,5 +100,6 @@ def _built(source: Any) -> Any:
     return source if takes_batch else source()
 
 
-def is_keras(model: Any) -> bool:
-    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Layer)
+def _is_keras(model: Any) -> bool:
+    keras = sys.modules.get("keras")
+    return bool(keras and isinstance(model, keras.Layer) and keras.config.backend() == "tensorflow")

@@ -13,10 +13,12 @@ import torch
 
 from deepxplore_py.data.dataset import Dataset
 from deepxplore_py.errors import DeepXploreError, ModelError, UsageError
-from deepxplore_py.models.adapter import exact_cuda, reason
-from deepxplore_py.models.base import Model, ModelInfo
+from deepxplore_py.models.adapter import WhiteboxAdapter, exact_cuda
+from deepxplore_py.models.base import Model, ModelInfo, Whitebox
 from deepxplore_py.models.forms import form_of
+from deepxplore_py.models.live import runtime_of
 from deepxplore_py.models.probe import adapt
+from deepxplore_py.models.runtime import reason
 from deepxplore_py.models.spec import ModelSpec
 
 ModelSource: TypeAlias = str | os.PathLike[str] | ModelSpec | Model | Callable[..., Any]
@@ -42,6 +44,18 @@ def load_models(
         else _load(spec, name, data, regression, device)
         for spec, name in zip(specs, _unique_names(specs), strict=True)
     ]
+
+
+def with_network(model: Whitebox, network: Any) -> Whitebox:
+    """The same name, preprocessing and device around another network, such as a retrained one."""
+    assert isinstance(model, WhiteboxAdapter)
+    runtime = runtime_of(network, model.example.device)
+    with torch.no_grad():
+        runtime.fit(model.example)
+        tracer = runtime.tracer(model.example, model.kind != "values")
+    assert tracer
+    info = replace(model.info, spec=None, sha256=runtime.digest(), runtime=runtime.name)
+    return replace(model, info=info, runtime=runtime, tracer=tracer)
 
 
 def usable_device(name: torch.device | str) -> torch.device:
@@ -70,7 +84,9 @@ def _load(
             info = ModelInfo(
                 name=name,
                 spec=str(spec) if is_text else None,
-                sha256=_hash_files(spec.path) if spec.path else runtime.digest(),
+                sha256=_hash_files(spec.path)
+                if spec.path and not runtime.external_weights
+                else None,
                 runtime=runtime.name,
                 runs_code=form.runs_code,
             )
@@ -80,9 +96,9 @@ def _load(
         label = spec.source if is_text else name
         if isinstance(error, DeepXploreError):
             raise type(error)(f"Cannot use {label}. {error}") from error
-        raise ModelError(
-            f"Cannot load {label}: {type(error).__name__}: {reason(error)}."
-        ) from error
+        fix = " Check that the file is whole, and is what its name says." if spec.path else ""
+        cause = f"{type(error).__name__}: {reason(error)}"
+        raise ModelError(f"Cannot load {label}: {cause}.{fix}") from error
 
 
 def _hash_files(path: Path) -> str:
@@ -119,6 +135,9 @@ def _possible_names(spec: ModelSpec | Model) -> list[str]:
     if spec.name:
         return [spec.name]
     assert isinstance(spec, ModelSpec)
+    if spec.path and spec.lam is not None:
+        name = f"{spec.path.stem}-lam{spec.lam:g}"
+        return [name, f"{name}-width{spec.width or 1:g}"]
     if path := spec.weights or spec.path:
         return [path.stem, path.name, f"{path.parent.name}-{path.stem}"]
     if spec.factory:

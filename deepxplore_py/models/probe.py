@@ -11,10 +11,10 @@ from torch import Tensor
 
 from deepxplore_py.data.dataset import Dataset, units
 from deepxplore_py.errors import DeepXploreError, ModelError
-from deepxplore_py.models.adapter import Adapter, WhiteboxAdapter, finite, reason
+from deepxplore_py.models.adapter import Adapter, WhiteboxAdapter, finite
 from deepxplore_py.models.base import ModelInfo, OutputKind
 from deepxplore_py.models.preprocess import Preprocess
-from deepxplore_py.models.runtime import Runtime, Tracer, agree
+from deepxplore_py.models.runtime import Runtime, Tracer, agree, reason
 from deepxplore_py.models.spec import ModelSpec, format_options
 
 PROBES = 5
@@ -57,9 +57,11 @@ def adapt(
         )
     kind = "values" if regression else _kind(spec, runtime, tracer, outputs)
     binary = not regression and outputs.shape[1] == 1
+    if binary and not tracer and torch.equal(outputs, outputs.round()) and outputs.max() > 1:
+        raise ModelError("It returns labels, not scores. Pass predict_proba in place of predict.")
     floats = max(tracer.floats if tracer else 12 * x[0].numel(), math.prod(data.shape))
     settings: dict[str, Any] = {
-        "info": replace(info, runtime=runtime.name),
+        "info": replace(info, sha256=info.sha256 or runtime.digest()),
         "spec": spec,
         "runtime": runtime,
         "preprocess": preprocess,
@@ -67,6 +69,7 @@ def adapt(
         "outputs": outputs.shape[1] + binary,
         "binary": binary,
         "batch_size": _batch_size(floats, device) if independent else 1,
+        "example": x,
         "class_names": runtime.class_names,
         "notes": tuple(notes),
     }
@@ -106,6 +109,8 @@ def _first_accepted(
         try:
             runtime.fit(preprocess(x))
             return preprocess
+        except DeepXploreError:
+            raise
         except Exception as error:
             errors.append(error)
     declared = ", ".join(str(n or "any") for n in runtime.shape or ())
@@ -169,7 +174,7 @@ def _kind(spec: ModelSpec, runtime: Runtime, tracer: Tracer | None, outputs: Ten
                 "not probabilities. Drop output=probabilities."
             )
         return "probabilities"
-    if tracer and tracer.head:
+    if tracer and tracer.has_head:
         return "probabilities" if bounded else "logits"
     if outputs.shape[1] == 1:
         return "probabilities" if bounded and not (tracer and tracer.layers) else "logits"

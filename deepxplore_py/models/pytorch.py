@@ -4,13 +4,13 @@ import copy
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from deepxplore_py.models.base import Activations
+from deepxplore_py.models.layers import plan_layers, side_by_side
 from deepxplore_py.models.preprocess import Preprocess
 from deepxplore_py.models.runtime import (
     Loss,
@@ -20,12 +20,9 @@ from deepxplore_py.models.runtime import (
     as_rows,
     first_output,
     in_fixed_batches,
-    is_head,
-    named_layers,
     padded,
-    side_by_side,
 )
-from deepxplore_py.models.torch_sites import Call, Recorder, Survey, pool
+from deepxplore_py.models.torch_sites import Recorder, Survey, pool
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -51,9 +48,9 @@ class TorchRuntime(Runtime):
         self.module = module.to(device)
         for parameter in module.parameters():
             parameter.requires_grad_(False).grad = None
-        floats = (p.dtype for p in module.parameters() if p.is_floating_point())
-        self._dtype = next(floats, torch.float32)
-        self.preprocess = Preprocess(dtype=torch.promote_types(self._dtype, torch.float32))
+        floats = (t.dtype for t in self._tensors() if t.is_floating_point() and t.ndim)
+        self.dtype = next(floats, torch.float32)
+        self.preprocess = Preprocess(dtype=torch.promote_types(self.dtype, torch.float32))
         self._declared_batch = self.batch = batch
         self._format = torch.contiguous_format
         self._vmap = False
@@ -89,7 +86,7 @@ class TorchRuntime(Runtime):
 
     def forward(self, x: Tensor) -> Tensor:
         # Always a copy, because a model may normalise its input in place.
-        x = x.to(self._dtype, memory_format=self._format, copy=True)
+        x = x.to(self.dtype, memory_format=self._format, copy=True)
         return as_rows(first_output(self.module(x)), len(x))
 
     def batched(self, run: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Sequence[Tensor]:
@@ -103,9 +100,12 @@ class TorchRuntime(Runtime):
 
     def _set_format(self, memory_format: torch.memory_format) -> None:
         self._format = memory_format
-        for parameter in self.module.parameters():
-            if parameter.ndim == 4:
-                parameter.data = parameter.data.to(memory_format=memory_format)
+        for tensor in self._tensors():
+            if tensor.ndim == 4:
+                tensor.data = tensor.data.to(memory_format=memory_format)
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self.module.parameters(), *self.module.buffers()]
 
     def _still_gives(self, expected: Tensor, x: Tensor) -> bool:
         try:
@@ -126,44 +126,28 @@ class TorchTracer(Tracer):
     def _survey(self, x: Tensor, classifier: bool) -> None:
         with Survey() as survey:
             outputs = self._runtime.forward(x)
-        calls = dict(enumerate(survey.calls))
-        self._calls = len(calls)
-        heads = [i for i, c in calls.items() if classifier and is_head(c.name, c.input, outputs)]
-        self._head = heads[-1] if heads else None
-        logits = calls[heads[-1]].input.reshape(outputs.shape) if heads else outputs
-        self.head = calls.pop(heads[-1]).name if heads else None
-        sites = {i: _as_layer(c) for i, c in calls.items() if c.output.shape[:1] == (len(x),)}
-        sites = {i: call for i, call in sites.items() if not call.is_softmax}
-        # Outputs that come straight from an activation or a pooling are one layer, not two.
-        if sites and torch.equal(sites[max(sites)].output.flatten(1).float(), logits.float()):
-            del sites[max(sites)]
-        self._axes = {i: call.axis for i, call in sites.items()}
-        self.floats = sum(call.output[0].numel() for call in sites.values())
-        ends = ["logits" if classifier else "outputs", *filter(None, [self.head])]
-        self.layers = named_layers(
-            [(call.name, call.output.shape[call.axis]) for call in sites.values()]
-            + [(name, outputs.shape[1]) for name in ends]
-        )
+        self._calls, self._plan = len(survey.calls), plan_layers(survey.calls, outputs, classifier)
+        self.layers, self.floats = self._plan.layers, self._plan.floats
+        self.has_head = self._plan.head is not None
 
     def observe(self, x: Tensor) -> tuple[Tensor, Activations]:
-        outputs, _, *pooled = self._runtime.batched(
-            partial(self._record, range(len(self.layers))), x
-        )
-        return outputs, side_by_side([pooled[i : i + 3] for i in range(0, len(pooled), 3)])
+        record = partial(self._record, range(len(self.layers)))
+        outputs, _, *pooled = self._runtime.batched(record, x)
+        return outputs, side_by_side(pooled)
 
     def gradient(self, x: Tensor, loss: Loss, layer: int | None) -> tuple[Tensor, Tensor]:
         x = x.detach().requires_grad_()
         chosen = range(0) if layer is None else range(layer, layer + 1)
         _, logits, *pooled = self._runtime.batched(partial(self._record, chosen), x)
-        value = loss(logits, side_by_side([pooled]) if pooled else None).sum()
+        value = loss(logits, side_by_side(pooled) if pooled else None).sum()
         if not value.requires_grad:
             return logits, torch.zeros_like(x)
         return logits.detach(), torch.autograd.grad(value, x, materialize_grads=True)[0]
 
     def _record(self, layers: range, x: Tensor) -> list[Tensor]:
         """The outputs, the logits, and three tensors for each of the layers."""
-        sites = list(self._axes.items())
-        with Recorder(dict(sites[layers.start : layers.stop]), self._head) as recorder:
+        sites = list(self._plan.axes.items())
+        with Recorder(dict(sites[layers.start : layers.stop]), self._plan.head) as recorder:
             outputs = self._runtime.forward(x)
         if recorder.count != self._calls:
             raise ValueError(
@@ -176,5 +160,12 @@ class TorchTracer(Tracer):
         return [outputs, logits, *recorder.pooled, *(part for end in ends for part in pool(end))]
 
 
-def _as_layer(call: Call) -> Call:
-    return replace(call, output=call.output[:, None]) if call.output.ndim == 1 else call
+def twin_tracer(twin: TorchRuntime, judge: Runtime, x: Tensor, classifier: bool) -> Tracer:
+    """The inside of a conversion, once it is seen to answer as the real runtime does."""
+    twin.fit(x)
+    tolerance = 1e-2 if twin.dtype == torch.float16 else 1e-3
+    if not agree(twin.run(x).cpu(), judge.run(x).cpu(), tolerance):
+        raise ValueError(f"its conversion to torch does not answer as {judge.name} does")
+    tracer = twin.tracer(x, classifier)
+    tracer.is_judge = False
+    return tracer

@@ -1,11 +1,13 @@
 """What a framework must supply. Preprocessing, batching and checks are done once, in `adapter`."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from deepxplore_py.models.base import Activations, Layer
@@ -21,8 +23,8 @@ class Tracer(ABC):
     framework: Literal["torch", "keras", "tensorflow"]
     network: Any
     layers: tuple[Layer, ...] = ()
-    head: str | None = None
-    """The final softmax, log_softmax or sigmoid, which `gradient` sees through."""
+    has_head: bool = False
+    """Whether it ends in a softmax, log_softmax or sigmoid, which `gradient` sees through."""
     floats: int = 0
     """The values in all layers for one input."""
     is_judge: bool = True
@@ -48,6 +50,15 @@ class Runtime(ABC):
     step: float = 0.0
     """The spacing of quantised outputs."""
     class_names: tuple[str, ...] = ()
+    external_weights = False
+    """Whether the hash of its file would miss weights that lie in other files."""
+
+    def expect(self, dtype: DTypeLike) -> None:
+        """Suit the preprocessing to a declared input type: bytes are pixels, doubles stay exact."""
+        if dtype == np.uint8 and len(self.shape or ()) > 1:
+            self.preprocess = replace(self.preprocess, range=255.0)
+        elif dtype == np.float64:
+            self.preprocess = replace(self.preprocess, dtype=torch.float64)
 
     def fit(self, x: Tensor) -> None:
         """Get ready for batches like `x`, or raise if the model cannot take them."""
@@ -62,7 +73,7 @@ class Runtime(ABC):
         return None
 
     def digest(self) -> str | None:
-        """A hash of the weights, for a model that does not come from one file."""
+        """A hash of the weights, for a model that is not all in one file."""
         return None
 
 
@@ -94,38 +105,18 @@ def agree(a: Tensor, b: Tensor, tolerance: float = 1e-4) -> bool:
     return a.shape == b.shape and bool((a - b).abs().max() <= tolerance * b.abs().max() + 1e-9)
 
 
-def is_head(name: str, logits: Tensor, outputs: Tensor) -> bool:
-    """Whether the outputs are the probabilities that a call makes of `logits`, or their log."""
-    if logits.numel() != outputs.numel() or (name == "sigmoid") != (outputs.shape[1] == 1):
-        return False
-    logits = logits.reshape(outputs.shape).float()
-    if name == "sigmoid":
-        return agree(logits.sigmoid(), outputs, 1e-2)
-    return name in ("softmax", "log_softmax") and any(
-        agree(logits.softmax(1), probabilities, 1e-2) for probabilities in (outputs, outputs.exp())
-    )
+def reason(error: BaseException) -> str:
+    """A framework's error, cut down to a line."""
+    text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    return text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}"
 
 
-def named_layers(sites: Iterable[tuple[str, int]]) -> tuple[Layer, ...]:
-    """Layers from (name, size) pairs. A name that recurs is numbered from its second use."""
-    seen: Counter[str] = Counter()
-    layers = []
-    for name, size in sites:
-        seen[name] += 1
-        layers.append(Layer(name if seen[name] == 1 else f"{name}#{seen[name]}", size))
-    return tuple(layers)
-
-
-def side_by_side(pooled: Sequence[Sequence[Tensor]]) -> Activations:
-    """Activations from each layer's (N, size) means, (N, 1) low and (N, 1) high."""
-    if len(pooled) == 1:
-        return Activations(*torch.broadcast_tensors(*pooled[0]))
-    means, lows, highs = zip(*pooled, strict=True)
-    bounds = (
-        torch.cat([bound.expand_as(mean) for bound, mean in zip(side, means, strict=True)], 1)
-        for side in (lows, highs)
-    )
-    return Activations(torch.cat(means, 1), *bounds)
+def stored(x: Tensor, dtype: DTypeLike) -> np.ndarray:
+    """A batch as a contiguous array, rounded and clipped if the type is an integer."""
+    if np.issubdtype(dtype, np.integer):
+        limits = np.iinfo(np.dtype(dtype).name)
+        x = x.round().clamp(limits.min, limits.max)
+    return np.ascontiguousarray(x.cpu().numpy(), dtype)
 
 
 def in_fixed_batches(

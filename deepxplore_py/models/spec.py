@@ -33,6 +33,8 @@ class ModelSpec:
     size: tuple[int, int] | None = None
     output: str | None = None
     scaler: Path | None = None
+    lam: float | None = None
+    width: float | None = None
 
     def __init__(self, source: Any, **options: Any) -> None:
         source = os.fspath(source) if isinstance(source, os.PathLike) else source
@@ -166,6 +168,8 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "size": (_size, "a side or HEIGHTxWIDTH up to 8192, such as 224 or 66x200"),
     "output": _one_of("logits", "probabilities"),
     "scaler": (lambda value: Path(_text(value)), "an .npz file"),
+    "lam": (float, "a number from 0 to 1"),
+    "width": (_positive, "a share of the full width, such as 0.5"),
 }
 
 

@@ -6,7 +6,6 @@ before an in-place operation can overwrite it.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -15,28 +14,14 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from deepxplore_py.models.layers import SOFTMAXES, Call
+
 _ACTIVATION = re.compile(
     "[cgs]?elu|(leaky_|p|r)?relu6?|glu|mish|silu|hardswish|threshold|softplus|softsign"
     "|(hard|log_?)?sigmoid|(hard)?tanh|(hard|soft|tanh)shrink"
 )
 _ACTIVATIONS = frozenset(filter(_ACTIVATION.fullmatch, dir(functional) + dir(torch._C._nn)))
-_SOFTMAXES = frozenset({"softmax", "log_softmax"})
 _DENSE = frozenset({"linear", "matmul", "addmm"})
-
-
-@dataclass(frozen=True)
-class Call:
-    """One call that may be a layer, as seen in a trial run."""
-
-    name: str
-    axis: int
-    """Where its channels are."""
-    input: Tensor
-    output: Tensor
-
-    @property
-    def is_softmax(self) -> bool:
-        return self.name in _SOFTMAXES
 
 
 @lru_cache(maxsize=4096)
@@ -50,7 +35,7 @@ def _is_site(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> boo
     if name == "mean":  # Global average pooling, as people write it and as exporters lower it.
         axes = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
         return isinstance(axes, list | tuple) and sorted(a % 4 for a in axes) == [2, 3]
-    return name in _ACTIVATIONS or name in _SOFTMAXES or "_pool" in name
+    return name in _ACTIVATIONS or name in SOFTMAXES or "_pool" in name
 
 
 class Survey(TorchFunctionMode):
@@ -68,10 +53,10 @@ class Survey(TorchFunctionMode):
         if not _is_site(name, args, kwargs):
             return func(*args, **kwargs)
         before = _argument(args, kwargs)
-        before = before.clone() if name in _SOFTMAXES or name == "sigmoid" else before
+        before = before.clone() if name in SOFTMAXES or name == "sigmoid" else before
         result = func(*args, **kwargs)
         axis = -1 if self._channels_last and name in _ACTIVATIONS else 1
-        self.calls.append(Call(name, axis, before, _tensor(result).clone()))
+        self.calls.append(Call(name, name, axis, before, _tensor(result).clone()))
         return result
 
 
