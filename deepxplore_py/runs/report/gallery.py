@@ -1,0 +1,167 @@
+"""The findings that the page lists, as data for gallery.js to lay out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from deepxplore_py.data import LEVELS
+from deepxplore_py.data.text import listing
+from deepxplore_py.runs import wording as words
+from deepxplore_py.runs.page import Content, Html, markup, tag
+from deepxplore_py.runs.records import Finding
+from deepxplore_py.runs.report.pictures import Pictures
+from deepxplore_py.runs.run import FINDINGS, NATURALS, Run
+from deepxplore_py.runs.wording import Wording, count
+
+MAX_FINDINGS, MAX_NATURALS = 2000, 300
+"""How many are listed. The worst of every group is listed in any case."""
+MAX_FEATURES = 8
+
+
+class Gallery:
+    """Findings in groups, of which the worst few of each are kept."""
+
+    def __init__(self, findings: Sequence[Finding], wording: Wording, most: int) -> None:
+        self.total = len(findings)
+        self.groups: Counter[tuple[str | None, int | None, str]] = Counter()
+        ranked = []
+        for finding in words.worst_first(findings):
+            group = finding.constraint, wording.apart(finding), wording.pattern(finding)
+            ranked.append((self.groups[group], len(ranked), group, finding))
+            self.groups[group] += 1
+        numbers = {group: number for number, group in enumerate(self.groups)}
+        kept = sorted(ranked)[: max(most, len(self.groups))]
+        self.findings = [finding for *_, finding in kept]
+        """Every group's worst, then every group's second worst, and so on."""
+        self.items = [{"rank": rank, "group": numbers[group]} for _, rank, group, _ in kept]
+        self.unpictured = 0
+
+    def data(self) -> dict[str, Any]:
+        groups = [
+            {"constraint": constraint, "apart": apart, "title": title, "count": number}
+            for (constraint, apart, title), number in self.groups.items()
+        ]
+        return {"groups": groups, "items": self.items}
+
+    def left_out(self, file: str) -> Html | None:
+        sentences = []
+        if len(self.items) < self.total:
+            sentences.append(
+                f"To stay small, this page lists {len(self.items):,} of the {self.total:,}, "
+                f"the worst of every group among them. It left out {self.total - len(self.items):,}"
+                f", which are in {file}."
+            )
+        if self.unpictured:
+            sentences.append(
+                f"The pictures of {self.unpictured:,} were left out; each card names its file."
+            )
+        return tag("p", " ".join(sentences), class_="fine left-out") if sentences else None
+
+
+def sections(run: Run) -> tuple[Html, dict[str, Any]]:
+    """The sections that gallery.js fills, and its data."""
+    wording, is_image = Wording.of(run.manifest), len(run.manifest.data.shape) > 1
+    findings = Gallery(run.findings, wording, MAX_FINDINGS)
+    naturals = Gallery(run.naturals, wording, MAX_NATURALS)
+    for gallery in (findings, naturals):
+        for item, finding in zip(gallery.items, gallery.findings, strict=True):
+            item.update(_describe(finding, wording, is_image=is_image))
+    pictures = Pictures(run) if is_image else None
+    if pictures:
+        _illustrate([findings, naturals], pictures)
+    data = {
+        "models": wording.models,
+        "regression": wording.regression,
+        "pictures": pictures and pictures.uris,
+        "crisp": pictures and pictures.crisp,
+        "findings": findings.data(),
+        "naturals": naturals.data(),
+    }
+    problems = list(dict.fromkeys(pictures.problems if pictures else ()))
+    return markup(
+        tag("p", f"Some inputs cannot be read: {listing(problems)}", class_="note alarm")
+        if problems
+        else None,
+        _section("findings", "Findings", _caption(findings, is_image), findings, FINDINGS),
+        _section("naturals", "Natural disagreements", _NATURAL, naturals, NATURALS),
+    ), data
+
+
+_NATURAL = "The models disagree on these seeds as they are, so they were not searched."
+
+
+def _caption(gallery: Gallery, is_image: bool) -> Content:
+    groups = f"{count(gallery.total, 'disagreement')} in {count(len(gallery.groups), 'group')}. "
+    colours = [
+        " A difference is shown at full contrast: ",
+        tag("span", "brighter", class_="key found"),
+        " or ",
+        tag("span", "darker", class_="key margin"),
+        ".",
+    ]
+    return [
+        groups,
+        "The worst have a large gap from a small change.",
+        colours if is_image else None,
+    ]
+
+
+def _section(name: str, title: str, caption: Content, gallery: Gallery, file: str) -> Html | None:
+    if not gallery.total:
+        return None
+    return tag(
+        "section",
+        tag("h2", title),
+        tag("p", caption, class_="muted"),
+        tag("noscript", f"Allow this page's script to see them, or read {file}."),
+        tag("div", class_="gallery"),
+        gallery.left_out(file),
+        id=name,
+    )
+
+
+def _illustrate(galleries: Sequence[Gallery], pictures: Pictures) -> None:
+    """The galleries take turns, so that each has pictures for its worst."""
+    turns = [(turn, gallery) for gallery in galleries for turn in range(len(gallery.items))]
+    for turn, gallery in sorted(turns, key=lambda pair: pair[0] / len(pair[1].items)):
+        if pictures.full:
+            gallery.unpictured += 1
+        else:
+            gallery.items[turn]["pictures"] = pictures.add(gallery.findings[turn])
+
+
+def _describe(finding: Finding, wording: Wording, *, is_image: bool) -> dict[str, Any]:
+    certificates = finding.certificates or {}
+    proofs = certificates.get("models") or [{}] * len(wording.models)
+    truth, radius = finding.true_label, certificates.get("radius")
+    item = {
+        "file": finding.file,
+        "origin": words.origin(finding),
+        "seed": finding.seed_index,
+        "gap": _short(finding.gap),
+        "size": _short(words.size(finding)),
+        "radius": radius,
+        "tiny": is_image and radius is not None and radius < 1 / LEVELS,
+        "truth": None if truth is None else wording.answer(truth),
+        "answers": [
+            [
+                wording.answer(finding.seed_labels[model]),
+                wording.answer(finding.labels[model]),
+                finding.confidences and _short(finding.confidences[model]),
+                int(wording.is_wrong(finding, model)),
+                proof.get("radius"),
+                _short(proof.get("margin")),
+            ]
+            for model, proof in enumerate(proofs)
+        ],
+    }
+    if "features" not in finding.change:
+        return item | {"change": words.change(finding)}
+    changed = finding.change["features"]
+    shown = [words.feature(entry) for entry in changed[:MAX_FEATURES]]
+    hidden = f", of which {MAX_FEATURES} are shown" if len(changed) > MAX_FEATURES else ""
+    return item | {"change": f"{count(len(changed), 'feature')} changed{hidden}", "features": shown}
+
+
+def _short(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.4g}")

@@ -1,0 +1,116 @@
+"""What the findings add up to: sizes of change, radii and margins, and coverage."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from deepxplore_py.data import LEVELS
+from deepxplore_py.runs.page import Content, Html, markup, table, tag
+from deepxplore_py.runs.records import Covered, Manifest, ModelRecord
+from deepxplore_py.runs.report.charts import Axis, bar, cumulative, key
+from deepxplore_py.runs.run import Run
+from deepxplore_py.runs.wording import count, size, size_unit
+
+
+def sections(run: Run) -> Html:
+    about_findings = [_sizes(run), _certificates(run)] if run.findings else None
+    return markup(about_findings, _coverage(run.manifest))
+
+
+def _section(name: str, title: str, caption: Content, cards: Sequence[Content]) -> Html:
+    grid = tag("div", [tag("div", card, class_="card") for card in cards], class_="grid plots")
+    return tag("section", tag("h2", title), tag("p", caption, class_="muted"), grid, id=name)
+
+
+def _sizes(run: Run) -> Html:
+    sizes = defaultdict(list)
+    for finding in run.findings:
+        sizes[str(finding.constraint)].append(size(finding))
+    agreed = max(run.summary.agreed, 1)
+    y = Axis.linear(max(map(len, sizes.values())) / agreed)
+    cards = []
+    for spec, values in sizes.items():
+        label = f"size of the change ({size_unit(spec)})"
+        plot = cumulative({"found": values}, agreed, Axis.linear(max(values)), y, label)
+        median = f"{count(len(values), 'finding')}, median size {statistics.median(values):.3g}"
+        cards.append([tag("h3", tag("code", spec)), plot, tag("p", median, class_="fine")])
+    caption = "The share of the searched seeds that have a finding of at most each size."
+    return _section("sizes", "Findings by size of change", caption, cards)
+
+
+def _certificates(run: Run) -> Html:
+    title, models = "Radii and margins", run.manifest.models
+    certified = [f.certificates["models"] for f in run.findings if f.certificates]
+    if not certified:
+        return _section("radii", title, "Not certified: this run had certificates off.", [])
+    distances = [
+        {name: [c[name] for c in column if c[name] is not None] for name in ("radius", "margin")}
+        for column in zip(*certified, strict=True)
+    ]
+    positive = [d for model in distances for series in model.values() for d in series if d > 0]
+    most = max(positive, default=1)
+    x = Axis.log(max(min(positive, default=1), most / 1e5), most)
+    is_image = len(run.manifest.data.shape) > 1
+    cards = [
+        _certificate(model, series, len(certified), x, is_image=is_image)
+        for model, series in zip(models, distances, strict=True)
+    ]
+    caption = [
+        "How far each finding is from a model's decision boundary. Within the ",
+        key("radius", "radius"),
+        " the model is proved to keep its answer; at the ",
+        key("margin", "margin"),
+        " an input was found that changes it. The curves give the share of the findings whose "
+        "distance is at most each value.",
+    ]
+    return _section("radii", title, caption, cards)
+
+
+def _certificate(
+    model: ModelRecord, series: dict[str, list[float]], total: int, x: Axis, *, is_image: bool
+) -> Content:
+    series = {name: values for name, values in series.items() if values}
+    facts = [f"Median {name} {statistics.median(values):.3g}." for name, values in series.items()]
+    if is_image and (tiny := sum(radius < 1 / LEVELS for radius in series.get("radius", ()))):
+        facts.append(f"{tiny:,} of the radii are under one grey level.")
+    about = model.certificate or {}
+    if about.get("lipschitz") is not None:
+        facts.append(f"Lipschitz bound {about['lipschitz']:.4g}.")
+    reason = None if "radius" in series else about.get("reason") or "no radius could be proved."
+    return [
+        tag("h3", model.name),
+        cumulative(series, total, x, Axis.linear(1), "L2 distance") if series else None,
+        reason and tag("p", f"Not certified: {reason}", class_="note"),
+        tag("p", " ".join(facts), class_="fine"),
+    ]
+
+
+def _coverage(manifest: Manifest) -> Html:
+    caption: list[Content] = [
+        f"Neurons above the threshold of {manifest.settings.get('threshold')}, on the ",
+        key("before", "seeds"),
+        " and then with the ",
+        key("found", "saved inputs"),
+        ".",
+    ]
+    if saved := manifest.summary.coverage_inputs:
+        caption.append(f" These include {count(saved, 'input')} saved for coverage alone.")
+    return _section("coverage", "Coverage", caption, [_layers(m) for m in manifest.coverage])
+
+
+def _layers(model: Covered) -> Content:
+    if not model.total:
+        return [tag("h3", model.name), tag("p", "It does not show its neurons.", class_="muted")]
+    rows = [
+        [
+            layer.name,
+            bar({"before": layer.seeds, "found": layer.covered - layer.seeds}, layer.total),
+            *(f"{number:,}" for number in (layer.seeds, layer.covered, layer.total)),
+        ]
+        for layer in model.layers
+    ]
+    shares = f" {model.seeds / model.total:.1%} → {model.covered / model.total:.1%}"
+    return [
+        tag("h3", model.name, tag("span", shares, class_="muted")),
+        tag("div", table(["Layer", "", "Before", "After", "Of"], rows, text=2), class_="layers"),
+    ]
