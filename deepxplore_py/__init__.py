@@ -1,6 +1,8 @@
 """Differential testing of neural networks.
 
 Names are imported on first use, so that importing the package loads no framework.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn if the package was imported before its plugin.
 """
 
 import importlib

@@ -63,6 +63,8 @@ class Step:
     index: int
     restart: bool
     """An earlier descent on this model failed, so this one should go another way."""
+    choices: int
+    """How many candidates to offer, where the gradient alone is a poor guide."""
     rng: Rng
 
 

@@ -10,8 +10,6 @@ from deepxplore_py.constraints.options import Options
 from deepxplore_py.constraints.squares import Squares
 from deepxplore_py.data import Dataset
 
-PLACES = 3
-
 
 class Blackout(Constraint):
     def __init__(self, data: Dataset, options: Options) -> None:
@@ -21,10 +19,15 @@ class Blackout(Constraint):
         self.spec = options.spec()
 
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
+        slot = step.index % self.slots
+        if step.index >= self.slots:  # All squares are placed, so move one.
+            edits = self._draw(
+                seeds, edits.params.index_fill(1, torch.tensor(slot, device=seeds.device), -1)
+            )
         shaken = step.restart and step.index == 0
-        places = self.squares.best(gradient * edits.x, PLACES, step.rng if shaken else None)
-        candidates = edits.repeat(PLACES)
-        candidates.params[:, step.index] = places.flatten()
+        places = self.squares.best(gradient * edits.x, step.choices, step.rng if shaken else None)
+        candidates = edits.repeat(step.choices)
+        candidates.params[:, slot] = places.flatten()
         return Edits(self.squares.paste(candidates.x, places.flatten(), 0), candidates.params)
 
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:

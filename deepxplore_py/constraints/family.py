@@ -36,7 +36,7 @@ class Family(Constraint):
 
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         # Over a whole family's range the gradient misleads, and a few samples do better.
-        return self.sample(seeds.repeat_interleave(4, 0), step.rng)
+        return self.sample(seeds.repeat_interleave(step.choices, 0), step.rng)
 
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
         # The gradient's component along the family: for lighting, that is its mean.

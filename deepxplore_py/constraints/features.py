@@ -10,7 +10,7 @@ from deepxplore_py.constraints.options import Options
 from deepxplore_py.constraints.rules import resolve
 from deepxplore_py.data import Dataset
 
-CHOICES = 3
+UNDO_TRIES = 3
 RANDOM_CHANGES = 8
 """The most features that one random edit changes. Rows that differ in all are of no use."""
 
@@ -35,7 +35,7 @@ class Features(Constraint):
             gain *= step.rng.uniform(*gain.shape) ** 2
         # A long descent takes more features at a time, or it could not cross a wide input.
         stride = min(1 + step.index // 8 * 2, gain.shape[1])
-        choices = min(CHOICES, gain.shape[1] // stride)
+        choices = min(step.choices, gain.shape[1] // stride)
         gains, columns = (part.view(-1, stride) for part in gain.topk(choices * stride))
         values = limit.gather(1, columns.view(len(seeds), -1)).view(-1, stride)
         candidates = edits.repeat(choices)
@@ -61,7 +61,7 @@ class Features(Constraint):
     def simplify(self, seeds: Tensor, edits: Edits, rng: Rng) -> tuple[Tensor, Edits]:
         """Halve the whole change, or undo one of a few features."""
         changed = edits.x != seeds
-        drawn = (changed * rng.uniform(*seeds.shape)).topk(min(CHOICES, seeds.shape[1]))
+        drawn = (changed * rng.uniform(*seeds.shape)).topk(min(UNDO_TRIES, seeds.shape[1]))
         rows, picks = (drawn.values > 0).nonzero().T
         columns = drawn.indices[rows, picks, None]
         undone = edits.x[rows].scatter_(1, columns, seeds[rows].gather(1, columns))

@@ -20,7 +20,6 @@ from deepxplore_py.data import LEVELS, Dataset, units
 
 STRIDES = (255, 160, 128, 96, 64, 48)
 """Grey levels per step. Strong patches are nearly all black and white, so the first goes there."""
-PLACES = 3
 
 
 class Occlusion(Constraint):
@@ -40,14 +39,15 @@ class Occlusion(Constraint):
             return self._place(seeds, gradient, step)
         if step.index == 0:
             edits = self.sample(seeds, step.rng) if step.restart else self._placed(edits, step.rng)
-        stride = STRIDES[step.index] // (2 if step.index == 0 and step.restart else 1)
+        stride = STRIDES[min(step.index, self.steps - 1)]
+        stride //= 2 if step.index == 0 and step.restart else 1
         return self._add(edits, self.squares.cut(gradient, edits.params[:, 0]).sign() * -stride)
 
     def _place(self, seeds: Tensor, gradient: Tensor, step: Step) -> Edits:
         gain = (gradient * units(seeds)).sub_(gradient.clamp_max(0))
-        places = self.squares.best(gain, PLACES, step.rng if step.restart else None)
+        places = self.squares.best(gain, step.choices, step.rng if step.restart else None)
         contents = torch.stack([self.squares.cut(gradient, p) < 0 for p in places.T], 1)
-        x = seeds.repeat_interleave(PLACES, 0)
+        x = seeds.repeat_interleave(step.choices, 0)
         x = self.squares.paste(x, places.flatten(), contents.flatten(0, 1).byte() * LEVELS)
         return Edits(x, places.view(-1, 1))
 

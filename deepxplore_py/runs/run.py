@@ -81,7 +81,7 @@ class Run:
         """The column names of a table; empty for images."""
         if len(self.manifest.data.shape) > 1:
             return []
-        return _parse(list[str], _read(_inside(self.path, FEATURES)), FEATURES)
+        return _parse(list[str], _read(self.file(FEATURES)), FEATURES)
 
     def input(self, finding: Finding) -> np.ndarray:
         """The saved input: (H, W, C) uint8 pixels, or a row of features."""
@@ -90,14 +90,18 @@ class Run:
     def seed(self, finding: Finding) -> np.ndarray:
         return self._load(finding.seed_file)
 
+    def file(self, name: str) -> Path:
+        """A file that the run names, once it is known to be there and inside the folder."""
+        return _inside(self.path, name)
+
     def _load(self, name: str) -> np.ndarray:
-        x, shape = load_input(_inside(self.path, name)), self.manifest.data.shape
+        x, shape = load_input(self.file(name)), self.manifest.data.shape
         if list(x.shape) != shape[1:] + shape[:1]:
             raise RunError(f"{self.path / name} has the shape {x.shape}, unlike the run's seeds.")
         return x
 
     def _records(self, name: str, record: type[T]) -> Iterator[T]:
-        path, count, number = _inside(self.path, name), line_counts(self.summary)[name], 0
+        path, count, number = self.file(name), line_counts(self.summary)[name], 0
         try:
             with path.open("rb") as lines:
                 for number, line in enumerate(itertools.islice(lines, max(count, 0)), 1):

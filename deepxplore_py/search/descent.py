@@ -1,6 +1,7 @@
 """Push one model over its decision boundary, and see whether the others follow."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,9 +10,12 @@ from deepxplore_py.constraints import Edits, Step
 from deepxplore_py.constraints.base import per_row, unit_rms
 from deepxplore_py.models import Activations
 from deepxplore_py.search.hunt import Hunt, where
-from deepxplore_py.search.lure import choose_lure
+from deepxplore_py.search.lure import Lure, choose_lure
 from deepxplore_py.search.split import split
-from deepxplore_py.search.tune import T
+
+MOMENTUM = 0.75
+RIVALS = 3
+"""Restarts aim at each of this many nearest classes in turn."""
 
 
 def advance(
@@ -45,7 +49,7 @@ class Descent:
         self.restart = attempt > 0
         self.seeds = hunt.seeds.x[rows]
         scores = hunt.seeds.scores[rows, lead]
-        self.aim = hunt.oracle.aim(scores, attempt % 4)
+        self.aim = hunt.oracle.aim(scores, attempt % RIVALS)
         self.start = hunt.oracle.margin(scores, self.aim)
         self.lowest = self.start.clone()
         """The least margin reached, which tells how promising another attempt is."""
@@ -58,41 +62,34 @@ class Descent:
         self._inside = hunt.constraint.start(self.seeds)
         self._outside = hunt.constraint.start(self.seeds)
 
-    def run(self, steps: int) -> None:
+    def run(self, steps: int, choices: int) -> None:
         hunt = self.hunt
         live = torch.arange(len(self.rows), device=self.rows.device)
         edits, margin = hunt.constraint.start(self.seeds), self.start
-        gradient = self._steer(live, edits.x, lured=True)[1]
+        direction = self._steer(live, edits.x)[1]
         for index in range(steps):
-            left = steps - index - 1
-            before, previous, ahead = edits, margin, None
-            step = Step(index, self.restart, hunt.rng)
-            edits, measured = advance(
-                hunt,
-                self.seeds[live],
-                edits,
-                gradient,
-                step,
-                lambda rows, x, live=live: self._margin(live[rows], x),  # type: ignore[misc]
+            before, previous, left = edits, margin, steps - index - 1
+            step, measure = (
+                Step(index, self.restart, choices, hunt.rng),
+                partial(self._margin, live),
             )
+            edits, measured = advance(hunt, self.seeds[live], edits, direction, step, measure)
+            gradient = None
             if measured is not None:
                 margin = measured
-            elif left:
-                margin, ahead = self._steer(live, edits.x)
+            elif left:  # The next step's gradient brings this step's margin for free.
+                margin, gradient = self._steer(live, edits.x)
             else:
-                margin = self._margin(live, edits.x)
+                margin = measure(slice(None), edits.x)
             going = self._review(live, before, edits, previous, margin)
-            going &= ~self._hopeless(previous, margin, index, left)
-            going = where(going)
+            going = where(going & self._within_reach(previous, margin, left) if index else going)
             if not left or not len(going):
                 break
             live, edits, margin = live[going], edits[going], margin[going]
-            ahead = self._steer(live, edits.x)[1] if ahead is None else ahead[going]
-            gradient = (
-                ahead.add_(gradient[going], alpha=T.momentum)
-                if hunt.constraint.dense and index >= T.mfrom
-                else ahead
-            )
+            gradient = self._steer(live, edits.x)[1] if gradient is None else gradient[going]
+            if hunt.constraint.dense and index:
+                gradient.add_(direction[going], alpha=MOMENTUM)
+            direction = gradient
 
         rows = where(self.overshot & ~hunt.found[self.rows])
         split(hunt, self.rows[rows], self._inside[rows], self._outside[rows], self.lead)
@@ -124,29 +121,21 @@ class Descent:
             going[together] = False
         return going
 
-    def _hopeless(self, previous: Tensor, margin: Tensor, index: int, left: int) -> Tensor:
-        """Where the boundary is out of reach even at better than the present pace."""
-        if (
-            self.partner is not None
-            or self.hunt.oracle.edge is None
-            or self.hunt.settings.thorough
-            or index < T.gfrom
-        ):
-            return torch.zeros_like(margin, dtype=torch.bool)
-        return (
-            margin
-            > T.patience * left * (previous - margin).clamp_min(0) + T.floor * self.start.median()
-        )
+    def _within_reach(self, previous: Tensor, margin: Tensor, left: int) -> Tensor:
+        """Where the boundary is near, or the steps that are left would reach it at this pace."""
+        if self.partner is not None or self.hunt.oracle.edge is None:
+            return torch.ones_like(margin, dtype=torch.bool)
+        return margin <= left * (previous - margin).clamp_min(0) + 0.15 * self.start.median()
 
-    def _margin(self, live: Tensor, x: Tensor) -> Tensor:
-        return self.hunt.oracle.margin(self.hunt.panel.ask_one(self.lead, x), self.aim[live])
+    def _margin(self, live: Tensor, rows: Tensor | slice, x: Tensor) -> Tensor:
+        return self.hunt.oracle.margin(self.hunt.panel.ask_one(self.lead, x), self.aim[live[rows]])
 
-    def _steer(self, live: Tensor, x: Tensor, *, lured: bool = False) -> tuple[Tensor, Tensor]:
+    def _steer(self, live: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The lead's margin, and the gradient to descend."""
-        margin, gradient = self._gradient(self.lead, live, x, lured=lured or T.always)
+        margin, gradient = self._gradient(self.lead, live, x, self.lure)
         if self.partner is None:
             return margin, gradient
-        other_margin, other = self._gradient(self.partner, live, x, lured=False)
+        other_margin, other = self._gradient(self.partner, live, x, None)
         # Similar models have similar gradients. What parts them is the small difference, so it
         # gets as much weight as the move towards the boundary that they share.
         direction = unit_rms(gradient - other)
@@ -156,9 +145,9 @@ class Descent:
         return margin, direction
 
     def _gradient(
-        self, model: int, live: Tensor, x: Tensor, *, lured: bool
+        self, model: int, live: Tensor, x: Tensor, lure: Lure | None
     ) -> tuple[Tensor, Tensor]:
-        oracle, aim, lure = self.hunt.oracle, self.aim[live], self.lure if lured else None
+        oracle, aim = self.hunt.oracle, self.aim[live]
 
         def objective(rows: slice, logits: Tensor, neurons: Activations | None) -> Tensor:
             margin = oracle.margin(logits, aim[rows])
@@ -168,5 +157,7 @@ class Descent:
             weight = self.hunt.settings.lambda2 * self.start[live[rows]].abs()
             return margin - weight * lure.value(live[rows], neurons.scaled())
 
-        logits, gradient = self.hunt.panel.gradient(model, x, objective, lure and lure.layer)
+        logits, gradient = self.hunt.panel.gradient(
+            model, x, objective, lure.layer if lure else None
+        )
         return oracle.margin(logits, aim), gradient

@@ -93,6 +93,8 @@ class Engine:
         self, seeds: Seeds, constraint: Constraint, *stream: int, restart: bool
     ) -> Iterator[Hits]:
         """One round toward the coverage target. Yields the inputs that add to `seeds.coverage`."""
+        if not len(seeds.x):
+            return
         hunt = self._new_hunt(seeds, constraint, *stream)
         for rows, edits in self._explore(hunt, restart=restart):
             hits, neurons = self._judge(hunt, rows, edits)

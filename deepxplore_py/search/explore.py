@@ -49,5 +49,7 @@ def _raise(hunt: Hunt, model: int, rows: Tensor, lure: Lure, *, restart: bool) -
     for index in range(hunt.constraint.steps):
         gradient = hunt.panel.gradient(model, edits.x, objective, lure.layer)[1]
         direction = gradient + direction / 2 if hunt.constraint.dense else gradient
-        edits = advance(hunt, seeds, edits, direction, Step(index, restart, hunt.rng), measure)[0]
+        edits = advance(hunt, seeds, edits, direction, Step(index, restart, 3, hunt.rng), measure)[
+            0
+        ]
     return edits

@@ -1,5 +1,7 @@
 """The default strategy: which model to push on which seed, and then how to shrink the change."""
 
+from dataclasses import dataclass
+
 import torch
 
 from deepxplore_py.constraints import Family
@@ -7,8 +9,28 @@ from deepxplore_py.search.blind import climb
 from deepxplore_py.search.descent import Descent
 from deepxplore_py.search.hunt import Hunt, where
 from deepxplore_py.search.scan import enumerate_levels, scan
-from deepxplore_py.search.tune import T
 
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What an effort means. Margins here are shares of the model's median margin on the seeds."""
+
+    attempts: int
+    stretch: int
+    """How many times a constraint's usual number of steps a descent may take."""
+    choices: int
+    reach: float
+    """A seed is given up once no model has come this near to its boundary."""
+    fatigue: float
+    """Each failed attempt counts as this much further away."""
+
+
+PLANS = {
+    "default": Plan(attempts=8, stretch=1, choices=3, reach=0.5, fatigue=0.1),
+    "thorough": Plan(attempts=40, stretch=2, choices=8, reach=1.0, fatigue=0.03),
+}
+FRESH_HOPE = 1.3
+"""The margin that an untried model is expected to lose. Seed margins say little, so it is large."""
 SIMPLIFICATIONS = 8
 
 
@@ -22,35 +44,32 @@ def guided(hunt: Hunt) -> None:
 
 def _descend(hunt: Hunt) -> None:
     """Attempt after attempt, each seed is led by the model that looks the most likely to give."""
-    steering, steps = hunt.panel.steering, hunt.constraint.steps
-    scores = hunt.seeds.scores[:, steering]
-    start = torch.stack([hunt.oracle.margin(s, hunt.oracle.aim(s, 0)) for s in scores.unbind(1)], 1)
-    scale = start.abs().median(0).values.clamp_min(1e-12)
-    lowest = start / scale
-    tries = torch.zeros_like(start, dtype=torch.long)
+    steering, plan = hunt.panel.steering, PLANS[hunt.settings.effort]
+    steps = plan.stretch * hunt.constraint.steps
+    budget = hunt.settings.max_iterations or plan.attempts * steps
+    scores = hunt.seeds.scores[:, steering].unbind(1)
+    margins = torch.stack([hunt.oracle.margin(s, hunt.oracle.aim(s, 0)) for s in scores], 1)
+    typical = margins.abs().median(0).values.clamp_min(1e-12)
+    lowest = margins / typical
+    tries = torch.zeros_like(margins, dtype=torch.long)
     paired = torch.full_like(hunt.found, hunt.oracle.edge is None)
-    budget = hunt.settings.iterations(T.attempts * steps)
-    for spent in range(0, budget, steps):
-        outlook = torch.where(tries == 0, lowest - T.prior, lowest.clamp_min(0) + T.worse * tries)
-        outlook, leads = outlook.min(1)
+
+    for attempt, spent in enumerate(range(0, budget, steps)):
+        retried = lowest.clamp_min(0) + plan.fatigue * tries
+        outlook, leads = torch.where(tries == 0, lowest - FRESH_HOPE, retried).min(1)
         wanted = ~hunt.found
-        if not hunt.settings.thorough and hunt.oracle.edge is not None:
-            wanted &= (outlook < T.cut) | (spent == 0)
-        attempts = tries.gather(1, leads[:, None])[:, 0]
-        plans = torch.stack([leads, paired & (len(steering) > 1), attempts.clamp_max(1)], 1)
-        for plan in plans[wanted].unique(dim=0):
-            rows = where(wanted & (plans == plan).all(1))
-            lead, with_partner, restart = plan.tolist()
-            partner = (
-                steering[(lead + 1 + spent // steps % (len(steering) - 1)) % len(steering)]
-                if with_partner
-                else None
-            )
-            descent = Descent(
-                hunt, rows, steering[lead], partner, restart and int(attempts[rows].max())
-            )
-            descent.run(min(steps, budget - spent))
-            lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / scale[lead])
+        if attempt and hunt.oracle.edge is not None:
+            wanted &= outlook < plan.reach
+        restarts = tries.gather(1, leads[:, None])[:, 0] > 0
+        teams = torch.stack([leads, paired & (len(steering) > 1), restarts], 1)
+        for team in teams[wanted].unique(dim=0):
+            rows = where(wanted & (teams == team).all(1))
+            lead, with_partner, restart = team.tolist()
+            others = steering[:lead] + steering[lead + 1 :]
+            partner = others[attempt % len(others)] if with_partner else None
+            descent = Descent(hunt, rows, steering[lead], partner, attempt if restart else 0)
+            descent.run(min(steps, budget - spent), plan.choices)
+            lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / typical[lead])
             tries[rows, lead] += 1
             paired[rows] |= descent.overshot
 

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from deepxplore_py.constraints import Family
 from deepxplore_py.search.hunt import Hunt, where
-from deepxplore_py.search.tune import T
+
+SAG = 0.5
+"""How far a margin may sag between two levels a whole budget apart, as a share of the median."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,7 @@ def scan(hunt: Hunt, family: Family) -> None:
         clearance = torch.minimum(
             *(hunt.oracle.clearance(end, anchor) for end in (at_near, at_far))
         )
-        # Between two levels the margin seldom sags by more than this.
-        sag = T.dip * typical * ((far - near) / family.levels) ** T.power
+        sag = SAG * typical * (far - near) / family.levels
         worthwhile = (far - near > 1) & (near + 1 < smallest[intervals.rows]) & (clearance <= sag)
         intervals = intervals[where(worthwhile)]
         if not len(intervals.rows):

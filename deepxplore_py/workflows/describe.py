@@ -18,9 +18,8 @@ def describe_hits(
 ) -> list[Entry]:
     """`data` holds the same seeds as `seeds`, row for row."""
     origins = seeds.x[hits.rows]
-    accounts = zip(
-        _sizes(origins, hits.edits.x), constraint.describe(origins, hits.edits), strict=True
-    )
+    accounts = constraint.describe(origins, hits.edits)
+    changes = zip(sizes(origins, hits.edits.x), accounts, hits.edits.params.tolist(), strict=True)
     return _entries(
         data.take(hits.rows.cpu().numpy()),
         hits.edits.x,
@@ -28,14 +27,14 @@ def describe_hits(
         seeds.scores[hits.rows],
         oracle,
         constraint.spec,
-        [size | account for size, account in accounts],
+        [{**size, **account, "params": params} for size, account, params in changes],
     )
 
 
 def describe_naturals(data: Dataset, x: Tensor, survey: Survey, oracle: Oracle) -> list[Entry]:
     natural = ~oracle.agree(survey.scores)
     data, x, scores = data.take(natural.cpu().numpy()), x[natural], survey.scores[natural]
-    return _entries(data, x, scores, scores, oracle, None, _sizes(x, x))
+    return _entries(data, x, scores, scores, oracle, None, sizes(x, x))
 
 
 def _entries(
@@ -78,7 +77,8 @@ def _entries(
     ]
 
 
-def _sizes(seeds: Tensor, x: Tensor) -> list[dict[str, Any]]:
+def sizes(seeds: Tensor, x: Tensor) -> list[dict[str, Any]]:
+    """How large each change is."""
     change = x.double() - seeds
     changed = change != 0
     if x.dtype == torch.uint8:

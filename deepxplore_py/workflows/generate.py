@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +22,7 @@ from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import ModelSource
 from deepxplore_py.runs import Manifest, Run, Summary, open_run
 from deepxplore_py.runs.records import DataRecord, ModelRecord, Verdicts
+from deepxplore_py.runs.report import write_report
 from deepxplore_py.runs.writer import check_destination, writing
 from deepxplore_py.search import Settings, shard_size
 from deepxplore_py.workflows.ledger import NEW, Ledger
@@ -68,6 +69,8 @@ def generate(
     check_destination(folder, resume=resume)
     reading: dict[str, Any] = {"size": size, "classes": classes, "label_column": label_column}
     data = load_data(seeds, count=num_seeds, seed=settings.seed, **reading)
+    if isinstance(seeds, Dataset):  # It may be only a part of its source by now.
+        data = replace(data, source=None)
     budgets = load_constraints(constraints, data)
     regression = settings.tolerance is not None
     loaded, data = prepare(models, data, regression=regression, device=device, check=check)
@@ -93,7 +96,9 @@ def generate(
             _search(searcher, data, ledger)
             _cover(searcher, data, ledger)
             ledger.add(setup, last=True)
-    return open_run(folder)
+        run = open_run(folder)
+        write_report(run)
+    return run
 
 
 def _search(searcher: Searcher, data: Dataset, ledger: Ledger) -> None:

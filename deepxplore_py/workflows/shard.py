@@ -89,12 +89,10 @@ class Searcher:
             survey = engine.survey(data.batch(slice(None), self.device))
             agreed = data.take(survey.agreed.cpu().numpy())
             seeds = replace(survey.seeds, coverage=shard.coverage)
-            for position, constraint in enumerate(self.constraints if len(agreed) else ()):
-                for hits in engine.cover(
-                    seeds, constraint, 1, number, position, restart=number > 0
-                ):
-                    entries = describe_hits(agreed, seeds, hits, constraint, engine.panel.oracle)
-                    shard.coverage_inputs += entries
+            lap, position = divmod(number, len(self.constraints))
+            constraint, oracle = self.constraints[position], engine.panel.oracle
+            for hits in engine.cover(seeds, constraint, 1, number, restart=lap > 0):
+                shard.coverage_inputs += describe_hits(agreed, seeds, hits, constraint, oracle)
         shard.coverage_inputs = [
             _amended(entry, id=f"{entry.record.id}-coverage-{number}-{serial}")
             for serial, entry in enumerate(shard.coverage_inputs)
