@@ -60,6 +60,15 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def printable(line: str) -> str:
+    """With control characters spelt out, so that a name cannot forge lines or steer a terminal."""
+    return (
+        line
+        if line.isprintable()
+        else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+    )
+
+
 def change(finding: Finding) -> str:
     """What was done to the seed."""
     account: dict[str, Any] = finding.change

@@ -1,0 +1,77 @@
+"""The models that a run folder names. The folder may be a stranger's, so its word is not taken."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from deepxplore_py.errors import RunError
+from deepxplore_py.models import Model, ModelSpec, runs_code
+from deepxplore_py.runs import Run
+from deepxplore_py.runs.records import ModelRecord
+from deepxplore_py.runs.wording import printable
+
+# On Windows, merely asking whether \\host\share exists calls that host.
+_NETWORK_PATH = re.compile(r"[\\/]{2}|\\\?\?")
+
+
+def recorded_specs(run: Run) -> list[ModelSpec]:
+    """The run's models, if each is one local file of a form that holds no code."""
+    specs = []
+    for record in run.manifest.models:
+        if reason := _objection(record):
+            raise _give_again(run, f"{record.name} {reason}")
+        specs.append(ModelSpec.parse(str(record.spec)))
+    return specs
+
+
+def require_unchanged(run: Run, models: Sequence[Model]) -> None:
+    for record, model in zip(run.manifest.models, models, strict=True):
+        if record.sha256 is None or model.info.sha256 != record.sha256:
+            raise _give_again(run, f"{record.name} has changed since the run: its SHA-256 differs")
+
+
+def compare(run: Run, models: Sequence[Model]) -> list[str]:
+    """What is the same as in the run, and what is not, of models that the user gave."""
+    notes = []
+    for model in models:
+        info = model.info
+        twins = [r for r in run.manifest.models if info.sha256 and r.sha256 == info.sha256]
+        if twins and all(twin.runtime != info.runtime for twin in twins):
+            notes.append(f"{model.name} runs on {info.runtime}, and ran on {twins[0].runtime}.")
+        elif not twins and info.sha256:
+            known = info.spec and any(r.spec == info.spec for r in run.manifest.models)
+            news = "has changed since the run" if known else "is not one of the run's models"
+            notes.append(f"{model.name} {news}.")
+    return notes
+
+
+def _objection(record: ModelRecord) -> str | None:
+    if record.spec is None:
+        return "was a live Python object, which a run folder cannot hold"
+    if _NETWORK_PATH.search(record.spec) or not record.spec.isprintable():
+        return "is not named by a plain local path"
+    spec = ModelSpec.parse(record.spec)
+    code = "is of a form that can run code, and no code is run on a run folder's word"
+    if spec.path is None:
+        return code
+    if not (spec.path.is_absolute() and spec.path.exists()):
+        return f"is no longer at {spec.path}"
+    # Pipes, devices and the files of /proc have no size, and reading them may never end.
+    if not (spec.path.is_file() and spec.path.stat().st_size):
+        return code if spec.path.is_dir() else "is not a regular file with contents"
+    if runs_code(spec):
+        return code
+    if any(isinstance(value, Path) for value in spec.options.values()):
+        return "needs a second file, of which the run has no hash"
+    return None
+
+
+def _give_again(run: Run, cause: str) -> RunError:
+    words = ["deepxplore", "replay", str(run.path)]
+    for record in run.manifest.models:
+        words += ["-m", record.spec if record.spec and record.spec.isprintable() else "MODEL"]
+    return RunError(
+        f"{printable(cause)}. Give the models with -m. If you trust those that the run names:\n"
+        f"  {shlex.join(words)}"
+    )
