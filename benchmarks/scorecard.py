@@ -1,0 +1,53 @@
+"""Figures beside their targets, and the command line that the search benchmarks share."""
+
+import argparse
+import operator
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from deepxplore_py import Run, generate
+
+RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
+
+
+class Scorecard:
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        self.missed = 0
+
+    def generate(self, models: Any, seeds: Any, **options: Any) -> Run:
+        """A run in a new folder. Certificates are off, so that only the search finds things."""
+        out = tempfile.mkdtemp(dir=self.scratch)
+        return generate(models, seeds, out=out, **{"certify": "none", **options})
+
+    def check(self, what: str, measured: float, relation: str, target: float) -> None:
+        met = RELATIONS[relation](measured, target)
+        self.missed += not met
+        print(
+            f"{'ok  ' if met else 'MISS'}  {what}: {measured:.4g} ({relation} {target:g})",
+            flush=True,
+        )
+
+    def note(self, text: str) -> None:
+        print(f"      {text}", flush=True)
+
+
+def speed(run: Run) -> float:
+    """Findings per second of search."""
+    return run.summary.found / run.manifest.seconds.search
+
+
+def main(*parts: Callable[[Scorecard], None]) -> None:
+    """Run the parts named on the command line, or all. A missed target gives exit status 1."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(by_name)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        card = Scorecard(Path(scratch))
+        for name in parser.parse_args().parts or by_name:
+            print(f"\n{name}")
+            by_name[name](card)
+    sys.exit(card.missed > 0)
