@@ -5,8 +5,9 @@ wanted, so that its text is never held in memory.
 """
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import cast
@@ -105,6 +106,19 @@ class Table:
                 x = x.astype(np.float64)
             x[position] = values
         return x
+
+    def copy_without(self, rows: Iterable[int], destination: Path) -> None:
+        """Write a new file that lacks these rows of data, and is otherwise the same bytes."""
+        unwanted, lines = set(rows), set[int]()
+        for row, (last, cells) in enumerate(self._body()):
+            if row in unwanted:
+                breaks = len(re.findall(r"\r\n?|\n", " ".join(cells)))
+                lines.update(range(last - breaks, last + 1))
+        with (
+            self._path.open(encoding="utf-8", newline="") as source,
+            destination.open("x", encoding="utf-8", newline="") as copy,
+        ):
+            copy.writelines(text for line, text in enumerate(source, 1) if line not in lines)
 
     def _read_header(self) -> tuple[list[str], int]:
         head = list(islice(_rows(self._path, self._delimiter), _HEAD_ROWS))

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from deepxplore_py.data import load_data, numbers
+from deepxplore_py.data.tables import Table
 from deepxplore_py.errors import DataError
 
 
@@ -103,6 +104,19 @@ def test_a_sample_keeps_its_positions(read):
     data = read("a,y\n" + "".join(f"{i * 20},{int(i > 17)}\n" for i in range(20)), count=4)
     assert data.y.tolist() == [0, 0, 1, 1]
     assert np.array_equal(data.x[:, 0], data.index * 20)
+
+
+def test_a_copy_lacks_only_the_rows_named(tmp_path):
+    parts = [
+        "\ufeffTitle\r\na;y\r\n",
+        "1,5;cat\r\n",
+        "\r\n2;cat\r\n",
+        '3;"big\r\ndog"\r\n',
+        "4;dog",
+    ]
+    (tmp_path / "a.csv").write_bytes("".join(parts).encode())
+    Table(tmp_path / "a.csv", None).copy_without([0, 2], tmp_path / "b.csv")
+    assert (tmp_path / "b.csv").read_bytes() == "".join(parts[::2]).encode()
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False))
