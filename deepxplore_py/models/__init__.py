@@ -9,7 +9,7 @@ from deepxplore_py.models.base import (
     OutputKind,
     Whitebox,
 )
-from deepxplore_py.models.check import check_models
+from deepxplore_py.models.check import check_models, check_outputs
 from deepxplore_py.models.forms import runs_code
 from deepxplore_py.models.load import ModelSource, load_models, with_network
 from deepxplore_py.models.spec import ModelSpec
@@ -25,6 +25,7 @@ __all__ = [
     "OutputKind",
     "Whitebox",
     "check_models",
+    "check_outputs",
     "load_models",
     "runs_code",
     "with_network",

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import torch
@@ -46,6 +46,7 @@ class TorchRuntime(Runtime):
         with suppress(NotImplementedError):  # An exported program has its mode built in.
             module.eval()
         self.module = module.to(device)
+        self.frozen = {name for name, p in module.named_parameters() if not p.requires_grad}
         for parameter in module.parameters():
             parameter.requires_grad_(False).grad = None
         floats = (t.dtype for t in self._tensors() if t.is_floating_point() and t.ndim)
@@ -53,7 +54,7 @@ class TorchRuntime(Runtime):
         self.preprocess = Preprocess(dtype=torch.promote_types(self.dtype, torch.float32))
         self._declared_batch = self.batch = batch
         self._format = torch.contiguous_format
-        self._vmap = False
+        self._vmap = self._quick = False
 
     def fit(self, x: Tensor) -> None:
         self.batch, self._vmap = self._declared_batch, False
@@ -69,9 +70,17 @@ class TorchRuntime(Runtime):
             self._set_format(torch.channels_last)
             if not self._still_gives(expected, x):
                 self._set_format(torch.contiguous_format)
+            with Survey() as survey:
+                self.forward(x[:1])
+            self._quick = any(call.kind == "max_pool2d" for call in survey.calls)
 
     def run(self, x: Tensor) -> Tensor:
-        return self.batched(lambda batch: [self.forward(batch)], x)[0]
+        with Recorder({}, None, quick=True) if self.is_quick(x) else nullcontext():
+            return self.batched(lambda batch: [self.forward(batch)], x)[0]
+
+    def is_quick(self, x: Tensor) -> bool:
+        """Whether to replace max-pooling by a quicker equivalent that has no backward pass."""
+        return self._quick and len(x) >= 8 and not torch.is_grad_enabled()
 
     def tracer(self, x: Tensor, classifier: bool) -> Tracer:
         return TorchTracer(self, x, classifier)
@@ -147,7 +156,8 @@ class TorchTracer(Tracer):
     def _record(self, layers: range, x: Tensor) -> list[Tensor]:
         """The outputs, the logits, and three tensors for each of the layers."""
         sites = list(self._plan.axes.items())
-        with Recorder(dict(sites[layers.start : layers.stop]), self._plan.head) as recorder:
+        axes = dict(sites[layers.start : layers.stop])
+        with Recorder(axes, self._plan.head, self._runtime.is_quick(x)) as recorder:
             outputs = self._runtime.forward(x)
         if recorder.count != self._calls:
             raise ValueError(

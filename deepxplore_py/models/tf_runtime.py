@@ -103,7 +103,8 @@ class Compiled:
     """A traced function from torch tensors to a list of them."""
 
     def __init__(self, function: Callable[..., Any], *inputs: Any) -> None:
-        self._function = tf.function(function, input_signature=inputs).get_concrete_function()
+        # The lambda hides default arguments, which put every call on a slow path.
+        self._function = tf.function(lambda *args: function(*args)).get_concrete_function(*inputs)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         # Through NumPy, because a misaligned tensor through DLPack aborts TensorFlow.

@@ -63,9 +63,9 @@ class Survey(TorchFunctionMode):
 class Recorder(TorchFunctionMode):
     """Pools the chosen calls, and keeps what goes into the head. Calls count as in a `Survey`."""
 
-    def __init__(self, axes: Mapping[int, int], head: int | None) -> None:
+    def __init__(self, axes: Mapping[int, int], head: int | None, quick: bool = False) -> None:
         super().__init__()
-        self._axes, self._head = axes, head
+        self._axes, self._head, self._quick = axes, head, quick
         self.count = 0
         self.pooled: list[Tensor] = []
         self.logits: Tensor | None = None
@@ -76,7 +76,10 @@ class Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         if self.count == self._head:
             self.logits = _argument(args, kwargs).clone()
-        result = func(*args, **kwargs)
+        if self._quick and name == "max_pool2d":
+            result = _quick_max_pool(func, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
         if self.count in self._axes:
             self.pooled += pool(_tensor(result), self._axes[self.count])
         self.count += 1
@@ -85,12 +88,54 @@ class Recorder(TorchFunctionMode):
 
 def pool(output: Tensor, axis: int = 1) -> tuple[Tensor, Tensor, Tensor]:
     """A layer's (N, channels) spatial means, and its (N, 1) least and greatest values."""
-    if output.ndim == 1:
-        output = output[:, None]
-    values = output.float().movedim(axis, -1).reshape(len(output), -1, output.shape[axis])
-    if values.requires_grad:
-        values = values.clone()  # The model may yet overwrite what the backward pass needs.
-    return values.mean(1), values.amin((1, 2))[:, None], values.amax((1, 2))[:, None]
+    if output.ndim <= 2:
+        values = output.float().reshape(len(output), -1).clone()
+        return values, values.amin(1, keepdim=True), values.amax(1, keepdim=True)
+    values = output.float().movedim(axis, -1).flatten(1, -2)
+    # The clone is for the backward pass, since the model may yet overwrite the output.
+    return _Pool.apply(values.clone()) if torch.is_grad_enabled() else _Pool.forward(values)
+
+
+class _Pool(torch.autograd.Function):
+    """Pools (N, positions, channels). Its backward pass is 5 times as fast as autograd's own."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return values.mean(1), values.amin((1, 2))[:, None], values.amax((1, 2))[:, None]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: tuple[Tensor, ...]) -> None:
+        ctx.save_for_backward(*inputs, *output[1:])
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor) -> Tensor:
+        values, *bounds = ctx.saved_tensors
+        result = slopes[0][:, None] / values.shape[1]
+        for bound, slope, side in zip(bounds, slopes[1:], (1, -1), strict=True):
+            reached = (values - bound[:, None]).sign_().sub_(side)  # 0 where it is not.
+            share = slope[:, None] / reached.sum((1, 2), keepdim=True)
+            result = reached.mul_(share).add_(result)
+        return result
+
+
+def _quick_max_pool(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """The same values as a 2x2 max-pool, whose CPU kernel is 10 times slower on few channels."""
+    x = _argument(args, kwargs)
+    given = dict(zip(("kernel_size", "stride", "padding", "dilation"), args[1:], strict=False))
+    options = {"padding": 0, "dilation": 1, **given, **kwargs}
+    sides = [
+        options["kernel_size"],
+        options.get("stride") or 2,
+        options["padding"],
+        options["dilation"],
+    ]
+    plain = all(side in (n, (n, n), [n, n]) for side, n in zip(sides, (2, 2, 0, 1), strict=True))
+    if not plain or "indices" in func.__name__ or x.ndim != 4 or x.shape[2] % 2 or x.shape[3] % 2:
+        return func(*args, **kwargs)
+    x = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
+    return torch.maximum(x[..., ::2], x[..., 1::2])
 
 
 def _argument(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Tensor:
