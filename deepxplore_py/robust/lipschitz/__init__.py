@@ -1,0 +1,1 @@
+"""Layers and networks whose L2 Lipschitz constant is bounded by construction."""
