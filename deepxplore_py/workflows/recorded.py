@@ -32,17 +32,17 @@ def require_unchanged(run: Run, models: Sequence[Model]) -> None:
 
 
 def compare(run: Run, models: Sequence[Model]) -> list[str]:
-    """What is the same as in the run, and what is not, of models that the user gave."""
+    """How these models differ from the ones that the run records."""
     notes = []
-    for model in models:
-        info = model.info
-        twins = [r for r in run.manifest.models if info.sha256 and r.sha256 == info.sha256]
-        if twins and all(twin.runtime != info.runtime for twin in twins):
-            notes.append(f"{model.name} runs on {info.runtime}, and ran on {twins[0].runtime}.")
-        elif not twins and info.sha256:
-            known = info.spec and any(r.spec == info.spec for r in run.manifest.models)
-            news = "has changed since the run" if known else "is not one of the run's models"
-            notes.append(f"{model.name} {news}.")
+    for info in (model.info for model in models):
+        same = [record for record in run.manifest.models if record.sha256 == info.sha256]
+        if earlier := [r for r in run.manifest.models if info.spec and r.spec == info.spec]:
+            same = [record for record in earlier if record in same]
+        if not same:
+            news = "has changed since the run" if earlier else "is not one of the run's models"
+            notes.append(f"{info.name} {news}.")
+        elif info.sha256 and all(record.runtime != info.runtime for record in same):
+            notes.append(f"{info.name} runs on {info.runtime}, and ran on {same[0].runtime}.")
     return notes
 
 

@@ -1,8 +1,9 @@
 """What the findings add up to: sizes of change, radii and margins, and coverage."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from deepxplore_py.data import LEVELS
 from deepxplore_py.runs.page import Content, Html, markup, table, tag
@@ -10,6 +11,8 @@ from deepxplore_py.runs.records import Covered, Manifest, ModelRecord
 from deepxplore_py.runs.report.charts import Axis, bar, cumulative, key
 from deepxplore_py.runs.run import Run
 from deepxplore_py.runs.wording import count, size, size_unit
+
+_DISTANCES = ("radius", "margin")
 
 
 def sections(run: Run) -> Html:
@@ -43,17 +46,13 @@ def _certificates(run: Run) -> Html:
     certified = [f.certificates["models"] for f in run.findings if f.certificates]
     if not certified:
         return _section("radii", title, "Not certified: this run had certificates off.", [])
-    distances = [
-        {name: [c[name] for c in column if c[name] is not None] for name in ("radius", "margin")}
-        for column in zip(*certified, strict=True)
-    ]
-    positive = [d for model in distances for series in model.values() for d in series if d > 0]
+    positive = [c[name] for row in certified for c in row for name in _DISTANCES if c[name]]
     most = max(positive, default=1)
     x = Axis.log(max(min(positive, default=1), most / 1e5), most)
     is_image = len(run.manifest.data.shape) > 1
     cards = [
-        _certificate(model, series, len(certified), x, is_image=is_image)
-        for model, series in zip(models, distances, strict=True)
+        _certificate(model, column, x, is_image=is_image)
+        for model, column in zip(models, zip(*certified, strict=True), strict=True)
     ]
     caption = [
         "How far each finding is from a model's decision boundary. Within the ",
@@ -67,20 +66,24 @@ def _certificates(run: Run) -> Html:
 
 
 def _certificate(
-    model: ModelRecord, series: dict[str, list[float]], total: int, x: Axis, *, is_image: bool
+    model: ModelRecord, proofs: Sequence[dict[str, Any]], x: Axis, *, is_image: bool
 ) -> Content:
-    series = {name: values for name, values in series.items() if values}
+    found = {name: [c[name] for c in proofs if c[name] is not None] for name in _DISTANCES}
+    series = {name: values for name, values in found.items() if values}
     facts = [f"Median {name} {statistics.median(values):.3g}." for name, values in series.items()]
     if is_image and (tiny := sum(radius < 1 / LEVELS for radius in series.get("radius", ()))):
         facts.append(f"{tiny:,} of the radii are under one grey level.")
     about = model.certificate or {}
     if about.get("lipschitz") is not None:
         facts.append(f"Lipschitz bound {about['lipschitz']:.4g}.")
-    reason = None if "radius" in series else about.get("reason") or "no radius could be proved."
+    reasons = Counter(c.get("reason") or about.get("reason") for c in proofs if c["radius"] is None)
     return [
         tag("h3", model.name),
-        cumulative(series, total, x, Axis.linear(1), "L2 distance") if series else None,
-        reason and tag("p", f"Not certified: {reason}", class_="note"),
+        cumulative(series, len(proofs), x, Axis.linear(1), "L2 distance") if series else None,
+        [
+            tag("p", f"Not certified: {reason} ({count(number, 'finding')})", class_="note")
+            for reason, number in reasons.most_common(3)
+        ],
         tag("p", " ".join(facts), class_="fine"),
     ]
 
