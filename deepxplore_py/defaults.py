@@ -16,3 +16,10 @@ LAMBDA2 = 0.1
 STRATEGIES = ("guided", "paper", "random")
 EFFORTS = ("default", "thorough")
 CERTIFICATES = ("none", "lipschitz", "bounds")
+
+NORMS = ("l2", "linf")
+METHODS = ("lipschitz", "bounds", "smoothing")
+SIGMA = 0.25
+SAMPLES = 1000
+ALPHA = 0.001
+"""Randomized smoothing: the noise, the votes for each input, and the chance of a wrong radius."""

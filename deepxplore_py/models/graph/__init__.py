@@ -1,7 +1,18 @@
 """One small op graph that PyTorch, ONNX and Keras models are lowered to, for certificates."""
 
 from deepxplore_py.models.graph.layer import LipschitzLayer
+from deepxplore_py.models.graph.lower import Lowered, exact_units, lower, slack
 from deepxplore_py.models.graph.norms import conv_norm, matrix_norm
 from deepxplore_py.models.graph.ops import Graph, Unsupported
 
-__all__ = ["Graph", "LipschitzLayer", "Unsupported", "conv_norm", "matrix_norm"]
+__all__ = [
+    "Graph",
+    "LipschitzLayer",
+    "Lowered",
+    "Unsupported",
+    "conv_norm",
+    "exact_units",
+    "lower",
+    "matrix_norm",
+    "slack",
+]

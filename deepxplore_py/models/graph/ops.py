@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from typing import Self
 
 import torch
@@ -61,6 +61,10 @@ class Linear(Op):
     @abstractmethod
     def transpose(self, forms: Tensor) -> Tensor: ...
 
+    @abstractmethod
+    def readers(self) -> int:
+        """The most outputs that read one input: the length of the sums in `transpose`."""
+
     def absolute(self) -> Self:
         return replace(self, weight=self.weight.abs())
 
@@ -79,6 +83,9 @@ class Select(Linear):
         total = forms.new_zeros(self.inputs, forms.shape[1])
         return total.index_add_(0, self.index, forms * self.weight[:, None])
 
+    def readers(self) -> int:
+        return int(self.index.bincount().max())
+
     def lipschitz(self, *inputs: float) -> float:
         return inputs[0] * self.transpose(self.weight[:, None]).max().sqrt().item() * ROUND_UP
 
@@ -92,6 +99,9 @@ class Dense(Linear):
 
     def transpose(self, forms: Tensor) -> Tensor:
         return (self.weight.T @ forms.unflatten(0, (-1, len(self.weight)))).flatten(0, 1)
+
+    def readers(self) -> int:
+        return len(self.weight)
 
     def lipschitz(self, *inputs: float) -> float:
         return inputs[0] * matrix_norm(self.weight)
@@ -117,12 +127,13 @@ class Window:
         axes = zip(size, self.stride, self.kernel, self.dilation, strict=True)
         return [(n - 1) * stride + (taps - 1) * gap + 1 for n, stride, taps, gap in axes]
 
-    def _edges(self) -> list[int]:
+    def edges(self) -> list[int]:
+        """The padding in torch's order: negative where no window reaches."""
         (top, left), (height, width) = self.padding, self.span(self.target[1:])
         return [left, width - left - self.source[2], top, height - top - self.source[1]]
 
     def pad(self, x: Tensor, value: float = 0.0) -> Tensor:
-        return F.pad(x.unflatten(1, self.source), self._edges(), value=value)
+        return F.pad(x.unflatten(1, self.source), self.edges(), value=value)
 
     def _taps(self, size: Iterable[int]) -> Iterator[tuple[slice, ...]]:
         axes = zip(size, self.stride, self.kernel, self.dilation, strict=True)
@@ -138,17 +149,19 @@ class Window:
         padded = self.pad(x, padding)
         return torch.stack([padded[..., *tap] for tap in self._taps(self.target[1:])]).flatten(2)
 
-    def spread(self, taps: Tensor) -> Tensor:
-        """Sum (taps, C, h, w, forms) coefficients onto the block of input that they read."""
-        _, channels, *size, forms = taps.shape
-        block = taps.new_zeros(channels, *self.span(size), forms)
-        for tap, coefficients in zip(self._taps(size), taps, strict=True):
+    def spread(self, taps: Iterable[Tensor]) -> Tensor:
+        """Sum each tap's (C, h, w, forms) coefficients onto the block of input that they read."""
+        taps = iter(taps)
+        first = next(taps)
+        channels, *size, forms = first.shape
+        block = first.new_zeros(channels, *self.span(size), forms)
+        for tap, coefficients in zip(self._taps(size), chain([first], taps), strict=True):
             block[:, *tap].add_(coefficients)
         return block
 
     def crop(self, block: Tensor) -> Tensor:
         """The spread of a whole output, as flat forms over the input."""
-        return F.pad(block, [0, 0, *(-edge for edge in self._edges())]).flatten(0, 2)
+        return F.pad(block, [0, 0, *(-edge for edge in self.edges())]).flatten(0, 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,13 +179,21 @@ class Conv(Linear):
 
     def spread(self, block: Tensor) -> Tensor:
         """The transpose on a (C, h, w, forms) block of the output."""
-        matrix = self.weight.unflatten(0, (self.groups, -1)).flatten(2).mT
-        taps = matrix @ block.flatten(1).unflatten(0, (self.groups, -1))
-        taps = taps.view(self.window.source[0], -1, *block.shape[1:])
-        return self.window.spread(taps.transpose(0, 1))
+        grouped = block.flatten(1).unflatten(0, (self.groups, -1)).squeeze(0)
+        shape = (self.window.source[0], -1, *block.shape[1:])
+        # One row of the kernel at a time, so that the products stay in the cache.
+        rows = self.weight.unflatten(0, (self.groups, -1)).permute(3, 0, 2, 4, 1).flatten(2, 3)
+        return self.window.spread(
+            tap
+            for row in rows.squeeze(1).contiguous()
+            for tap in (row @ grouped).view(shape).unbind(1)
+        )
 
     def transpose(self, forms: Tensor) -> Tensor:
         return self.window.crop(self.spread(forms.unflatten(0, self.window.target)))
+
+    def readers(self) -> int:
+        return self.weight[:, 0].numel() // self.groups
 
     def lipschitz(self, *inputs: float) -> float:
         at = self.window

@@ -1,0 +1,165 @@
+"""What can be proved of one model, by the best of the methods that apply."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from deepxplore_py.certify.bounds import check_supported, least_gaps
+from deepxplore_py.certify.lipschitz import Lipschitz, lipschitz
+from deepxplore_py.certify.margins import Norm
+from deepxplore_py.certify.regions import Box, around, largest_radius
+from deepxplore_py.data import LEVELS
+from deepxplore_py.errors import UsageError
+from deepxplore_py.models import Model
+from deepxplore_py.models.graph import Lowered, Unsupported, exact_units, lower
+
+Method = Literal["lipschitz", "bounds"]
+
+_LARGEST_RADIUS = 1e30
+"""Stands for the infinite radius of a constant model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Certificate:
+    """How far one input is from one model's decision boundary: between `radius` and `margin`."""
+
+    margin: float | None = None
+    """The distance to a counterexample that the model's runtime has confirmed."""
+    radius: float | None = None
+    """No nearer input has another label. This is proved."""
+    method: str | None = None
+    """What proved the radius."""
+    reason: str | None = None
+    """Why there is no radius."""
+
+
+def show_radius(radius: float, *, image: bool) -> str:
+    """A radius for people. One under a grey level holds no other 8-bit image, and says so."""
+    return (
+        f"under one grey level ({radius:.1e})" if image and radius < 1 / LEVELS else f"{radius:.3g}"
+    )
+
+
+class Prover:
+    """Proofs about one model on inputs like `example`, a batch. Costly work is done once."""
+
+    def __init__(self, model: Model, example: Tensor) -> None:
+        self.model, self._device = model, example.device
+        self.lowered: Lowered | None = None
+        self.reason: str | None = None
+        """Why nothing can be proved."""
+        self.linear_reason: str | None = None
+        """Why linear bounds cannot be used."""
+        try:
+            self.lowered = lower(model, example)
+            check_supported(self.lowered.graph)
+        except Unsupported as error:
+            self.linear_reason = str(error)
+            self.reason = None if self.lowered else str(error)
+
+    @cached_property
+    def lipschitz(self) -> Lipschitz | None:
+        return lipschitz(self.lowered.graph, self._device) if self.lowered else None
+
+    @property
+    def constant(self) -> float | None:
+        """The global L2 Lipschitz bound on the logits, if there is a finite one."""
+        bound = self.lipschitz
+        return bound.constant if bound and math.isfinite(bound.constant) else None
+
+    def radii(
+        self, x: Tensor, norm: Norm = "l2", method: Method = "lipschitz"
+    ) -> list[Certificate]:
+        """A proved radius of the model's own label for each input of a batch."""
+        if not (self.lowered and self.lipschitz and len(x)):
+            return [Certificate(reason=self.reason)] * len(x)
+        labels, gaps, slacks = self.lowered.gaps(x)
+        radii = self.lipschitz.radius(labels, gaps) / math.sqrt(1 if norm == "l2" else x[0].numel())
+        certificates = []
+        for row, (gap, radius) in enumerate(
+            zip(gaps.amin(1).tolist(), radii.tolist(), strict=True)
+        ):
+            best = radius = min(radius, _LARGEST_RADIUS) if radius > 0 else 0.0
+            if gap > 0 and method == "bounds" and not self.linear_reason:
+                best = self._widened(
+                    exact_units(x[row]), int(labels[row]), gap, float(slacks[row]), radius, norm
+                )
+            if best > 0:
+                certificates.append(
+                    Certificate(radius=best, method="bounds" if best > radius else "lipschitz")
+                )
+            else:
+                certificates.append(Certificate(reason=_why_not(gap)))
+        return certificates
+
+    def _widened(
+        self, x: Tensor, label: int, gap: float, slack: float, radius: float, norm: Norm
+    ) -> float:
+        def least_gap(radius: float) -> float:
+            return self._least_gap(around(x, radius, norm), label) - slack
+
+        if x.ndim == 3:
+            limit = math.sqrt(x.numel()) if norm == "l2" else 1.0
+            return largest_radius(least_gap, gap, radius, 2 / LEVELS, limit)
+        return largest_radius(least_gap, gap, radius, 2 * radius or 1.0, _LARGEST_RADIUS)
+
+    def _least_gap(self, region: Box, label: int) -> float:
+        assert self.lowered
+        return least_gaps(self.lowered.graph, region, label).min().item()
+
+    def keeps_label(
+        self, x: Tensor, lower: Tensor, upper: Tensor, labels: Tensor, method: Method = "bounds"
+    ) -> Tensor:
+        """Whether each label is proved on its whole box. `x` is a point in or near the box."""
+        if not lower.shape == upper.shape == x.shape or labels.shape != (len(x),):
+            raise UsageError("Give one label for each box, and two corners of the inputs' shape.")
+        lower, upper = (exact_units(corner).flatten(1) for corner in (lower, upper))
+        if not (lower <= upper).all():
+            raise UsageError(
+                "A box is empty or holds NaN. Each lower limit must be at most its upper."
+            )
+        proved = torch.zeros(len(x), dtype=torch.bool, device=x.device)
+        if not (self.lowered and self.lipschitz and len(x)):
+            return proved
+        centre = exact_units(x).flatten(1)
+        reach = (upper - centre).maximum(centre - lower).norm(dim=1)
+        linear = method == "bounds" and not self.linear_reason
+        rows = (torch.ones_like(proved) if linear else self._has_a_chance(x, reach)).nonzero()[:, 0]
+        own, gaps, slacks = self.lowered.gaps(x[rows])
+        possible = (own == labels[rows]) & (gaps > 0).all(1)
+        easy = possible & (reach[rows] < self.lipschitz.radius(own, gaps))
+        proved[rows] = easy
+        for i in (possible & ~easy).nonzero()[:, 0] if linear else ():
+            box = Box(lower[rows[i]], upper[rows[i]])
+            proved[rows[i]] = self._least_gap(box, int(own[i])) > slacks[i, 0]
+        return proved
+
+    def _has_a_chance(self, x: Tensor, reach: Tensor) -> Tensor:
+        """Whether the runtime's own scores suggest a Lipschitz radius of that size."""
+        assert self.lipschitz
+        scores = self.model.scores(self.model.predict(x))
+        top, labels = scores.max(1, keepdim=True)
+        gaps = (top - scores).scatter(1, labels, math.inf)
+        return reach < 2 * self.lipschitz.radius(labels[:, 0], gaps)
+
+
+def _why_not(gap: float) -> str:
+    if math.isnan(gap):
+        return "the op graph does not reproduce the model's outputs on this input"
+    return "no finite bound" if gap > 0 else "two classes tie, up to rounding"
+
+
+def keeps_label(model: Model, lower: Tensor, upper: Tensor, labels: Tensor) -> Tensor:
+    """Whether a model is proved to give each label on the whole box between two batches in units.
+
+    False means "not proved". The model may keep the label all the same.
+    """
+    if lower.shape != upper.shape:
+        raise UsageError("Give two corners of one shape for each box.")
+    middle = (exact_units(lower) + exact_units(upper)) / 2
+    middle = middle.float() if middle.ndim == 4 else middle
+    return Prover(model, middle).keeps_label(middle, lower, upper, labels)

@@ -1,0 +1,77 @@
+"""The sets of inputs that bounds are proved on, and the search for the largest one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from deepxplore_py.certify.margins import Norm
+from deepxplore_py.certify.patches import Forms, total
+
+_PASSES = 10
+_PRECISION = 1.01
+
+
+@dataclass(frozen=True)
+class Box:
+    """The flat float64 inputs between two corners."""
+
+    lower: Tensor
+    upper: Tensor
+
+    def middle(self) -> Tensor:
+        return (self.lower + self.upper) / 2
+
+    def drop(self, forms: Forms) -> Tensor:
+        """How far each form can fall below its value at the middle, at most."""
+        return total(forms.values.abs() * forms.align((self.upper - self.lower) / 2))
+
+
+@dataclass(frozen=True)
+class Ball(Box):
+    """The inputs of a box that are within an L2 radius of a point of it."""
+
+    centre: Tensor
+    radius: float
+
+    def middle(self) -> Tensor:
+        return self.centre
+
+    def drop(self, forms: Forms) -> Tensor:
+        down, up = self.centre - self.lower, self.centre - self.upper
+        drops = (forms.values * forms.align(down)).maximum(forms.values * forms.align(up))
+        # A pixel that is at the end of its range cannot move the form that way. Squares of small
+        # coefficients would underflow in float32.
+        free = (forms.values * (drops > 0)).double()
+        return total(drops).minimum(self.radius * total(free.square_()).sqrt())
+
+
+def around(x: Tensor, radius: float, norm: Norm) -> Box:
+    """The inputs within a radius of one float64 input in units. Pixels stay within 0..1."""
+    lower, upper = x.flatten() - radius, x.flatten() + radius
+    if x.ndim == 3:
+        lower, upper = lower.clamp_min(0), upper.clamp_max(1)
+    return Box(lower, upper) if norm == "linf" else Ball(lower, upper, x.flatten(), radius)
+
+
+def largest_radius(
+    gap: Callable[[float], float], at_zero: float, proved: float, first: float, limit: float
+) -> float:
+    """The largest radius up to `limit` found to have a positive gap; `proved` if none is larger.
+
+    The gap's fall from `at_zero` is close to a power of the radius, which guides each next try.
+    """
+    guess, power, before = first, 2.0, None
+    for _ in range(_PASSES):
+        if limit <= proved * _PRECISION * (1 + 1e-9):
+            break
+        radius = min(max(guess, proved * _PRECISION), limit / _PRECISION)
+        value = gap(radius)
+        proved, limit = (radius, limit) if value > 0 else (proved, radius)
+        fall = 1e9 if math.isnan(value) else min(max(1 - value / at_zero, 1e-6), 1e9)
+        if before:
+            power = min(max(math.log(fall / before[1], radius / before[0]), 1.0), 8.0)
+        before = radius, fall
+        guess = radius / fall ** (1 / power) / (1 if value > 0 else math.sqrt(_PRECISION))
+    return proved
