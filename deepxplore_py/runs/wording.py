@@ -148,9 +148,12 @@ class Wording:
         """Who says what. Findings of one constraint that share this are taken for one fault."""
         if self.regression:
             return self._value_pattern(finding)
-        said, odd = [self.answer(label) for label in finding.labels], finding.odd
+        said, odd = [self.answer(label) for label in finding.labels], self.apart(finding)
         if len(said) == 1:
             return f"{self.answer(finding.seed_labels[0])} becomes {said[0]}"
+        if len(said) == 2 and odd is not None:
+            kept = f"{self.models[1 - odd]} keeps {said[1 - odd]}"
+            return f"{self.models[odd]} moves to {said[odd]}, {kept}"
         if odd is not None:
             others = " or ".join(sorted({*said[:odd], *said[odd + 1 :]}))
             return f"{self.models[odd]} says {said[odd]}, the others {others}"

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.data import Dataset, to_batch
-from deepxplore_py.errors import ModelError
-from deepxplore_py.models import Model
+from deepxplore_py.models import Model, check_outputs
 from deepxplore_py.oracles import Oracle
 from deepxplore_py.runs import Finding
 from deepxplore_py.runs.writer import Entry
@@ -24,9 +23,7 @@ def rejudge(
     entries: Sequence[Entry], models: Sequence[Model], oracle: Oracle, device: str
 ) -> list[Finding]:
     """The records, with what these models' runtimes say of each input and its seed."""
-    if len({model.outputs for model in models}) > 1:
-        counts = ", ".join(f"{model.name} has {model.outputs}" for model in models)
-        raise ModelError(f"The models have different numbers of outputs: {counts}.")
+    check_outputs(models)
     if not entries:
         return []
     scores = _ask(models, [entry.x for entry in entries], device)

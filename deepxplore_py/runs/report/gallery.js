@@ -10,6 +10,8 @@ const ORDERS = {
   "Largest radius": (item) => -(item.radius ?? -1),
   "Seed order": (item) => item.seed,
 };
+const FIRST_PAGE = 6;
+const PAGE = 24;
 const BRIGHTER = [255, 150, 80];
 const DARKER = [90, 160, 255];
 
@@ -76,52 +78,74 @@ function pictures(item) {
 
 function features(item) {
   const rows = item.features.map(([name, values]) =>
-    make("tr", {}, make("td", {}, name), figure("td", values.replace("->", "→"))),
+    make(
+      "tr",
+      {},
+      make("td", {}, name),
+      make("td", { className: "figure" }, values.replace("->", "→")),
+    ),
   );
   return make("table", { className: "features" }, make("tbody", {}, rows));
 }
 
-const figure = (cell, text) => make(cell, { className: "figure" }, text);
+// Long names may break after an underscore, and are otherwise kept whole.
+const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, make("wbr", {})]);
 
 function answers(item) {
-  const values = data.regression && item.group.constraint;
-  const certified = item.answers.some(([, , , , proved, margin]) => (proved ?? margin) !== null);
-  const rows = item.answers.map(([before, label, confidence, wrong, proved, margin], model) =>
+  const rows = item.answers.map(([before, label, confidence, wrong, proved, margin], model) => ({
+    Model: breakable(data.models[model]),
+    "On the seed": data.regression && item.group.constraint ? before : null,
+    Says: [
+      make("b", {}, breakable(label)),
+      " ",
+      wrong ? make("span", { className: "wrong" }, "wrong") : "",
+    ],
+    "Conf.": confidence === null ? null : percent(confidence),
+    Radius: proved === null ? null : radius(proved),
+    Margin: margin === null ? null : digits(margin),
+  }));
+  const columns = Object.keys(rows[0]).filter((name) => rows.some((row) => row[name] !== null));
+  const cells = (cell, content) =>
+    columns.map((name, n) =>
+      make(cell, { className: n > 1 ? "figure" : "" }, content(name) ?? "–"),
+    );
+  const body = rows.map((row, model) =>
     make(
       "tr",
       { className: model === item.group.apart ? "apart" : "" },
-      make("td", {}, data.models[model]),
-      values && make("td", {}, before),
-      make(
-        "td",
-        { className: "answer" },
-        make("b", {}, label),
-        " ",
-        wrong === 1 && make("span", { className: "wrong" }, "wrong"),
-      ),
-      confidence !== null && figure("td", percent(confidence)),
-      certified && figure("td", proved === null ? "–" : radius(proved)),
-      certified && figure("td", margin === null ? "–" : digits(margin)),
+      cells("td", (name) => row[name]),
     ),
   );
-  const header = ["Model", ...(values ? ["On the seed"] : []), "Says"].map((t) => make("th", {}, t));
-  if (!data.regression) header.push(figure("th", "Conf."));
-  if (certified) header.push(figure("th", "Radius"), figure("th", "Margin"));
-  return make("table", {}, make("thead", {}, make("tr", {}, header)), make("tbody", {}, rows));
+  const header = make(
+    "thead",
+    {},
+    make(
+      "tr",
+      {},
+      cells("th", (name) => name),
+    ),
+  );
+  return make("div", { className: "scroll" }, make("table", {}, header, make("tbody", {}, body)));
 }
 
 function facts(item) {
   const changed = item.group.constraint;
-  const parts = [changed ? `${item.origin}, ${item.change}` : item.origin];
-  if (item.truth !== null) parts.push(`true ${data.regression ? "value" : "label"} ${item.truth}`);
-  if (changed && !data.regression && item.answers[0][0] !== item.truth) {
-    parts.push(`called ${item.answers[0][0]} before the change`);
-  }
-  parts.push(`gap ${digits(item.gap)}`);
-  if (item.radius !== null) {
-    parts.push(`holds within ${radius(item.radius)}${item.tiny ? ", under one grey level" : ""}`);
-  }
-  return make("p", { className: "fine" }, parts.join(" · "));
+  const [[before]] = item.answers;
+  const measures = [`gap ${digits(item.gap)}`];
+  if (item.truth !== null)
+    measures.push(`true ${data.regression ? "value" : "label"} ${item.truth}`);
+  if (changed && !data.regression && before !== item.truth) measures.push(`${before} on the seed`);
+  const proof =
+    item.radius === null
+      ? make("a", { href: "#radii" }, "not certified")
+      : `holds within ${radius(item.radius)}${item.tiny ? ", under one grey level" : ""}`;
+  const lines = [changed ? `${item.origin}, ${item.change}` : item.origin, measures.join(" · ")];
+  if (changed) lines.push(proof);
+  return make(
+    "div",
+    { className: "fine" },
+    lines.map((line) => make("div", {}, line)),
+  );
 }
 
 function card(item, openGroup) {
@@ -155,9 +179,13 @@ function link(groups, items) {
   const largest = new Map();
   for (const item of items) {
     item.group = groups[item.group];
-    largest.set(item.group.constraint, Math.max(largest.get(item.group.constraint) ?? 0, item.size));
+    largest.set(
+      item.group.constraint,
+      Math.max(largest.get(item.group.constraint) ?? 0, item.size),
+    );
   }
-  for (const item of items) item.relativeSize = item.size / (largest.get(item.group.constraint) || 1);
+  for (const item of items)
+    item.relativeSize = item.size / (largest.get(item.group.constraint) || 1);
   items.sort((a, b) => a.rank - b.rank);
 }
 
@@ -166,7 +194,7 @@ function controls(groups, items) {
     [...new Set(values)].sort(new Intl.Collator("en", { numeric: true }).compare);
   const constraints = distinct(groups.map((group) => group.constraint));
   const labels = data.regression ? [] : distinct(items.flatMap((i) => i.answers.map((a) => a[1])));
-  const role = data.models.length > 2 ? "odd one out" : "model moved";
+  const role = data.models.length > 2 ? "odd one out" : "model that moved";
   const inputs = {
     constraint: choice("Constraint", "Any constraint", constraints),
     model: choice("Model", `Any ${role}`, data.models),
@@ -181,7 +209,12 @@ function controls(groups, items) {
   inputs.label.hidden = labels.length < 2;
   const allows = (input, test) => input.value === "" || test(input.value);
   return {
-    element: make("div", { className: "controls" }, Object.values(others), make("label", {}, grouped, "One per group")),
+    element: make(
+      "div",
+      { className: "controls" },
+      Object.values(others),
+      make("label", {}, grouped, "One per group"),
+    ),
     grouped: () => grouped.checked,
     order: () => Object.values(ORDERS)[inputs.order.value],
     matches: (item) =>
@@ -194,16 +227,21 @@ function controls(groups, items) {
   };
 }
 
-function gallery(section, { groups, items }, pageSize) {
+function gallery(section, { groups, items }) {
   link(groups, items);
   const filter = controls(groups, items);
   const status = make("p", { className: "status", role: "status" });
   const cards = make("div", { className: "grid cards" });
-  const more = make("button", { className: "more", onclick: () => extend(4 * pageSize) }, "Show more");
+  cards.classList.toggle(
+    "wide",
+    data.crisp === false || data.models.some((name) => name.length > 12),
+  );
+  const more = make("button", { className: "more", onclick: () => extend(PAGE) }, "Show more");
   let chosen = [];
   let opened = null;
+  const byGroup = () => filter.grouped() && !opened;
 
-  function refresh(length = pageSize) {
+  function refresh(length = FIRST_PAGE) {
     const key = filter.order();
     chosen = items.filter((item) => (opened ? item.group === opened.group : filter.matches(item)));
     chosen.sort((a, b) => key(a) - key(b));
@@ -213,22 +251,22 @@ function gallery(section, { groups, items }, pageSize) {
     extend(length);
   }
 
-  const byGroup = () => filter.grouped() && !opened;
-
   function extend(length) {
     const next = chosen.slice(cards.children.length, cards.children.length + length);
     cards.append(...next.map((item) => card(item, byGroup() && (() => open(item.group)))));
     more.hidden = cards.children.length === chosen.length;
     let text = `${thousands(cards.children.length)} of ${thousands(chosen.length)}`;
     if (byGroup()) text += chosen.length === 1 ? " group" : " groups";
-    if (opened) text += chosen.length < opened.group.count ? ` listed, of ${thousands(opened.group.count)}` : "";
+    if (opened)
+      text +=
+        chosen.length < opened.group.count ? ` listed, of ${thousands(opened.group.count)}` : "";
     status.replaceChildren(chosen.length ? `Showing ${text}` : "Nothing matches.");
     if (opened) status.prepend(make("button", { onclick: close }, "← All groups"));
   }
 
   function open(group) {
     opened = { group, length: cards.children.length, top: window.scrollY };
-    refresh(4 * pageSize);
+    refresh(PAGE);
     section.scrollIntoView();
     status.firstChild.focus();
   }
@@ -248,7 +286,7 @@ function gallery(section, { groups, items }, pageSize) {
   refresh();
 }
 
-for (const [name, pageSize] of [["findings", 6], ["naturals", 3]]) {
+for (const name of ["findings", "naturals"]) {
   const section = document.getElementById(name);
-  if (section) gallery(section, data[name], pageSize);
+  if (section) gallery(section, data[name]);
 }

@@ -17,14 +17,17 @@ MAX_FINDINGS, MAX_NATURALS = 2000, 300
 """How many are listed. The worst of every group is listed in any case."""
 MAX_FEATURES = 8
 
+Group = tuple[str | None, int | None, str]
+"""The constraint, the model that stands apart, and who says what."""
+
 
 class Gallery:
     """Findings in groups, of which the worst few of each are kept."""
 
     def __init__(self, findings: Sequence[Finding], wording: Wording, most: int) -> None:
         self.total = len(findings)
-        self.groups: Counter[tuple[str | None, int | None, str]] = Counter()
-        ranked = []
+        self.groups: Counter[Group] = Counter()
+        ranked: list[tuple[int, int, Group, Finding]] = []
         for finding in words.worst_first(findings):
             group = finding.constraint, wording.apart(finding), wording.pattern(finding)
             ranked.append((self.groups[group], len(ranked), group, finding))
@@ -33,7 +36,9 @@ class Gallery:
         kept = sorted(ranked)[: max(most, len(self.groups))]
         self.findings = [finding for *_, finding in kept]
         """Every group's worst, then every group's second worst, and so on."""
-        self.items = [{"rank": rank, "group": numbers[group]} for _, rank, group, _ in kept]
+        self.items: list[dict[str, Any]] = [
+            {"rank": rank, "group": numbers[group]} for _, rank, group, _ in kept
+        ]
         self.unpictured = 0
 
     def data(self) -> dict[str, Any]:

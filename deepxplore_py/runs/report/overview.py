@@ -1,5 +1,6 @@
 """The first screen: the verdict, and the counts behind it."""
 
+import re
 from collections import Counter
 
 from deepxplore_py.runs.page import Content, Html, table, tag
@@ -26,8 +27,8 @@ def section(run: Run) -> Html:
         tag("p", tag("b", "deepxplore"), [f" · {fact}" for fact in facts], class_="eyebrow"),
         tag("h1", verdict(manifest)),
         None if run.complete else tag("p", _incomplete(manifest), class_="note alarm"),
-        [tag("p", note, class_="note") for note in manifest.notes],
         tag("div", _constraints(manifest), _models(run), class_="overview"),
+        [tag("p", note, class_="note") for note in manifest.notes],
     )
 
 
@@ -44,7 +45,8 @@ def _constraints(manifest: Manifest) -> Html:
     rows = []
     for spec, verdicts in summary.constraints.items():
         counts = {**vars(verdicts), "natural": summary.natural}
-        name = [tag("code", spec), bar(counts, summary.seeds)]
+        pieces = ([piece, Html("<wbr>")] for piece in re.split("(?<=[:,])", spec))
+        name = [tag("code", pieces), bar(counts, summary.seeds)]
         rows.append([name, *(f"{counts[verdict]:,}" for verdict in shown)])
     header = ["Constraint", *(key(verdict, verdict.title()) for verdict in shown)]
     legend = " ".join(f"{verdict.title()}: {VERDICTS[verdict]}." for verdict in shown)
@@ -67,7 +69,8 @@ def _models(run: Run) -> Html:
     if compared:
         header = "Odd one out" if len(names) > 2 else "Moved"
         columns[header] = [f"{apart[i]:,}" for i in range(len(names))]
-        notes.append("Standing apart is not being wrong.")
+        moved = "Moved: it left its answer on the seed."
+        notes.append("The odd one out may be the one that is right." if len(names) > 2 else moved)
     else:
         columns["Runtime"] = [model.runtime for model in run.manifest.models]
     if not wording.regression and any(f.true_label is not None for f in findings):

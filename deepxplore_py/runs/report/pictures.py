@@ -71,5 +71,7 @@ def _difference(seed: np.ndarray, x: np.ndarray) -> np.ndarray:
         starts = np.arange(0, x.shape[axis], block)
         high, low = np.maximum.reduceat(high, starts, axis), np.minimum.reduceat(low, starts, axis)
     high, low = high.max(2, keepdims=True), low.min(2, keepdims=True)
-    change = np.where(high >= -low, high, low)
+    # Where both are as large, as under linf, the block's first value decides.
+    rises = high + low + 0.5 * np.sign(change[::block, ::block, :1]) >= 0
+    change = np.where(rises, high, low)
     return (128 + change * (127 / max(abs(change).max(), 1))).astype(np.uint8)
