@@ -20,7 +20,7 @@ from deepxplore_py.robust.boundary_plot import plot_margins
 
 NORMS: tuple[Norm, ...] = ("l2", "linf")
 STEPS = 6
-_TRAINING_INPUTS_PER_SAMPLE = 750
+_TRAINING_INPUTS_PER_SAMPLE = 1000
 _SAMPLES = (16, 256)
 _POOL = 10
 """Inputs classified for each one measured: the misclassified are rare, and must be looked for."""

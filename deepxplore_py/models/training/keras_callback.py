@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import keras
+from deepxplore_py.errors import require
+
+keras = require("keras", "tensorflow")
 
 
-class EpochCallback(keras.callbacks.Callback):
+class EpochCallback(keras.callbacks.Callback):  # type: ignore[name-defined]
     """Calls `after_epoch(model, epochs_done)` and, when training ends, `after_training()`."""
 
     def __init__(

@@ -40,6 +40,10 @@ class Constrained(Scaled, ABC):
     _proved: Tensor | None = None
     _proved_for: tuple[Tensor, ...] = ()
 
+    def __init__(self, constant: float) -> None:
+        super().__init__(constant)
+        self.register_load_state_dict_post_hook(_refresh)
+
     @abstractmethod
     def derive(self) -> Tensor:
         """The weight for one training step."""
@@ -51,15 +55,14 @@ class Constrained(Scaled, ABC):
     def unit_weight(self) -> Tensor:
         if self.training:
             return self.derive()
-        # A tracer cannot compare values; it gets the weight that eval() prepared.
+        # A tracer cannot compare values; it gets the weight that eval() or loading prepared.
         if self._proved is None or not (torch.compiler.is_compiling() or self._is_current()):
             return self._freeze()
         return self._proved
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if not mode:
-            self.unit_weight()
+        _refresh(self)
         return self
 
     def _is_current(self) -> bool:
@@ -82,6 +85,11 @@ class Constrained(Scaled, ABC):
             self._proved = _round_inward(self.prove(), state[0].dtype)
             self._proved_for = tuple(tensor.clone() for tensor in state)
         return self._proved
+
+
+def _refresh(layer: Constrained, _keys: object = None) -> None:
+    if not layer.training:
+        layer.unit_weight()
 
 
 def _round_inward(weight: Tensor, dtype: torch.dtype) -> Tensor:

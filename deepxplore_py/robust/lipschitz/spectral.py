@@ -20,49 +20,56 @@ _TINY = 1e-12
 
 def unit_norm(weight: Tensor, *, least: float = _TINY) -> Tensor:
     """A matrix or a square kernel in float64, over a proved bound on its norm, or over `least`."""
-    return weight.double() / max(matrix_norm(_response(weight.double())), least)
+    weight = weight.double()
+    if weight.ndim == 2:
+        return weight / max(matrix_norm(weight), least)
+    taps = weight.flatten(2).cdouble()
+    responses = (torch.einsum("ft,oit->foi", few, taps) for few in _phases(weight).split(8))
+    return weight / max(*map(matrix_norm, responses), least)
 
 
 class PowerIteration(nn.Module):
-    """A running estimate of that bound. It errs low, so it serves for training only."""
+    """A running estimate of that bound, with a vector for each frequency.
+
+    It errs low, so it serves for training only.
+    """
 
     vectors: Tensor
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        response = _response(weight.detach())
-        self.register_buffer("vectors", torch.randn(len(response), weight.shape[1], 2))
+        # Real and imaginary parts, since Module.to would drop the latter.
+        self.register_buffer("vectors", torch.randn(len(_phases(weight)), weight.shape[1], 2))
         for _ in range(10):
-            self._step(response)
+            self(weight.detach())
 
     def forward(self, weight: Tensor) -> Tensor:
+        matrix, phases = weight.flatten(1).float(), _phases(weight.float())[:, None]
+
+        def response(vectors: Tensor) -> Tensor:
+            return _times((vectors[..., None] * phases).flatten(1), matrix.T)
+
         with torch.autocast(weight.device.type, enabled=False):
-            response = _response(weight)
-            image = response @ self._step(response.detach())
-            return torch.linalg.vector_norm(image, dim=1).max().clamp_min(_TINY)
-
-    def _step(self, response: Tensor) -> Tensor:
-        # Buffers are real, since Module.to drops imaginary parts.
-        old = (
-            torch.view_as_complex(self.vectors)[..., None]
-            if response.is_complex()
-            else self.vectors
-        )
-        new = response.mH @ (response @ old)
-        new = torch.where(new.any(1, keepdim=True), functional.normalize(new, dim=1), old)
-        self.vectors.copy_(torch.view_as_real(new[..., 0]) if new.is_complex() else new)
-        return new
+            with torch.no_grad():
+                old = torch.view_as_complex(self.vectors.float())
+                new = (_times(response(old), matrix).view(*old.shape, -1) * phases.conj()).sum(2)
+                new = functional.normalize(new.where(new.any(1, keepdim=True), old))
+                self.vectors.copy_(torch.view_as_real(new))
+            return torch.linalg.vector_norm(response(new), dim=1).max().clamp_min(_TINY)
 
 
-def _response(weight: Tensor) -> Tensor:
-    """(frequencies, out, in) matrices, the greatest of whose norms bounds the operator's."""
+def _times(rows: Tensor, matrix: Tensor) -> Tensor:
+    """Complex rows times a real matrix."""
+    return torch.complex(*(torch.cat([rows.real, rows.imag]) @ matrix).chunk(2))
+
+
+def _phases(weight: Tensor) -> Tensor:
+    """(frequencies, taps): each tap's factor in each sample of the response, with the allowance."""
     size = weight.shape[2] if weight.ndim == 4 else 1
     if size == 1:
-        return weight.flatten(1)[None]
+        return weight.new_ones(1, 1) + 0j
     samples = _SAMPLES_PER_DEGREE * (size // 2)
-    like = {"dtype": weight.dtype, "device": weight.device}
-    angles = torch.outer(torch.arange(samples, **like), torch.arange(size, **like))
-    phases = torch.exp(angles * (2j * math.pi / samples))
+    turns = torch.arange(samples, dtype=weight.dtype, device=weight.device)
+    phases = torch.exp(torch.outer(turns, turns[:size]) * (2j * math.pi / samples))
     # A real kernel's response at -w is the conjugate of that at w, so half the plane will do.
-    grid = torch.kron(phases, phases[: samples // 2 + 1]) * _BETWEEN_SAMPLES
-    return torch.einsum("ft,oit->foi", grid, weight.flatten(2).to(grid.dtype))
+    return torch.kron(phases, phases[: samples // 2 + 1]) * _BETWEEN_SAMPLES
