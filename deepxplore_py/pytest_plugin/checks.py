@@ -146,7 +146,8 @@ class Checks:
         _require(0 <= max_rate < 1, "max_rate", max_rate, "a share below 1, such as 0.05")
         context = self._context
         options = context.options | options
-        options["constraints"] = constraint or options.get("constraints", ())
+        marked = options.pop("constraint", ())
+        options["constraints"] = constraint or options.get("constraints", marked)
         name = context.next_search()
         with context.run_folder(name) as out:
             outcome = search.check(

@@ -102,7 +102,7 @@ def page(title: str, *body: Content, style: str = "", script: str = "", data: An
         tag("style", Html(style)),
     ]
     # Without a "<", no text in the data can end its element.
-    embedded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    embedded = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     scripts = [
         tag("script", Html(embedded), type="application/json", id="data"),
         tag("script", Html(script)),
