@@ -8,7 +8,7 @@ from torch import nn
 
 
 def probabilities(networks: Sequence[nn.Module], x: np.ndarray) -> np.ndarray:
-    """(inputs, models, classes) for 8-bit (N, C, H, W) images, from networks that end in softmax."""
+    """(inputs, models, classes) for 8-bit (N, C, H, W) images. The networks end in softmax."""
     with torch.no_grad():
         batches = (torch.from_numpy(x).float() / 255).split(256)
         return torch.cat([torch.stack([n(b) for n in networks], 1) for b in batches]).numpy()

@@ -23,3 +23,8 @@ SIGMA = 0.25
 SAMPLES = 1000
 ALPHA = 0.001
 """Randomized smoothing: the noise, the votes for each input, and the chance of a wrong radius."""
+
+RETRAINING_METHODS = ("findings", "pgd", "oat", "oats")
+ROUNDS = 25
+"""Of search and fine-tuning, in `retrain`."""
+ADVERSARIAL_EPOCHS = 3

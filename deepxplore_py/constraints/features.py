@@ -10,6 +10,8 @@ from deepxplore_py.constraints.options import Options
 from deepxplore_py.constraints.rules import resolve
 from deepxplore_py.data import Dataset
 
+SHORTLIST = 4
+"""A restart draws its choices from this many times as many of the best features."""
 UNDO_TRIES = 3
 RANDOM_CHANGES = 8
 """The most features that one random edit changes. Rows that differ in all are of no use."""
@@ -26,22 +28,29 @@ class Features(Constraint):
 
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         """Take the feature that promises most all the way to its limit: few then need to change."""
-        low, high = self.box(seeds)
-        limit = torch.where(gradient > 0, low, high)
-        gain = gradient * (edits.x - limit)
-        changed = edits.x != seeds
-        gain *= changed | (changed.sum(1, keepdim=True) < self.max_changes)
-        if step.restart:
-            gain *= step.rng.uniform(*gain.shape) ** 2
+        # Rows can be very wide, so the ranking is done in float32, in place.
+        low, high, x = self._limit("low", seeds), self._limit("high", seeds), edits.x.float()
+        down = (x - low.float()).mul_(self._limit("falls", x)).mul_(gradient)
+        gain = down.clamp_min_((x - high.float()).mul_(self._limit("rises", x)).mul_(gradient))
         # A long descent takes more features at a time, or it could not cross a wide input.
         stride = min(1 + step.index // 8 * 2, gain.shape[1])
+        changed = edits.x != seeds
+        free = self.max_changes - changed.count_nonzero(1)
+        gain[free == 0] *= changed[free == 0]
+        gains, columns = gain.topk(min(SHORTLIST * step.choices * stride, gain.shape[1]))
+        if step.restart:
+            gains = gains * step.rng.uniform(*gains.shape) ** 2
         choices = min(step.choices, gain.shape[1] // stride)
-        gains, columns = (part.view(-1, stride) for part in gain.topk(choices * stride))
-        values = limit.gather(1, columns.view(len(seeds), -1)).view(-1, stride)
+        gains, order = gains.topk(choices * stride)
+        columns = columns.gather(1, order)
+
+        limits = torch.where(gradient.gather(1, columns) > 0, low[columns], high[columns])
+        new = (~changed.gather(1, columns)).view(-1, choices, stride)
+        taken = (gains > 0) & (new.cumsum(2) <= free[:, None, None]).flatten(1)
+        values = torch.where(taken, limits, edits.x.gather(1, columns))
         candidates = edits.repeat(choices)
-        values = torch.where(gains > 0, values, candidates.x.gather(1, columns))
-        x = candidates.x.scatter_(1, columns, values)
-        return self._capped(seeds.repeat_interleave(choices, 0), x)
+        candidates.x.scatter_(1, columns.view(-1, stride), values.view(-1, stride))
+        return candidates
 
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
         # The paper's models take standardised features, and its step is in those units.

@@ -26,7 +26,7 @@ class Plan:
 
 
 PLANS = {
-    "default": Plan(attempts=8, stretch=1, choices=3, reach=0.5, fatigue=0.1),
+    "default": Plan(attempts=5, stretch=1, choices=3, reach=0.4, fatigue=0.1),
     "thorough": Plan(attempts=40, stretch=2, choices=8, reach=1.0, fatigue=0.03),
 }
 FRESH_HOPE = 1.3
@@ -46,7 +46,7 @@ def _descend(hunt: Hunt) -> None:
     """Attempt after attempt, each seed is led by the model that looks the most likely to give."""
     steering, plan = hunt.panel.steering, PLANS[hunt.settings.effort]
     steps = plan.stretch * hunt.constraint.steps
-    budget = hunt.settings.max_iterations or plan.attempts * steps
+    budget = hunt.settings.max_iterations or max(plan.attempts, len(steering)) * steps
     scores = hunt.seeds.scores[:, steering].unbind(1)
     margins = torch.stack([hunt.oracle.margin(s, hunt.oracle.aim(s, 0)) for s in scores], 1)
     typical = margins.abs().median(0).values.clamp_min(1e-12)

@@ -80,9 +80,7 @@ class Panel:
         self, model: int, x: Tensor, objective: Objective, layer: int | None = None
     ) -> tuple[Tensor, Tensor]:
         differentiate = self.whiteboxes[model].gradient
-        logits, gradient = self._call(lambda batch: differentiate(batch, objective, layer), x)
-        # A square root or a norm has no finite gradient at zero, and black pixels are common.
-        return logits, gradient.nan_to_num_(0, 0, 0)
+        return self._call(lambda batch: differentiate(batch, objective, layer), x)
 
     def _call(self, method: Callable[[Tensor], T], x: Tensor) -> T:
         start = time.perf_counter()

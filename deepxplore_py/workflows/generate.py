@@ -149,8 +149,7 @@ def _argument(value: Any) -> Any:
 
 
 def _manifest(searcher: Searcher, data: Dataset, arguments: dict[str, Any]) -> Manifest:
-    panel, certifier = searcher.engine.panel, searcher.certifier
-    certificates = certifier.describe() if certifier else [None] * len(panel.models)
+    panel = searcher.engine.panel
     files = [Path(source) for source in arguments["constraints"] if is_file(source)]
     return Manifest(
         version=version("deepxplore-py"),
@@ -158,9 +157,11 @@ def _manifest(searcher: Searcher, data: Dataset, arguments: dict[str, Any]) -> M
         constraint_files={str(f): hashlib.sha256(f.read_bytes()).hexdigest() for f in files},
         models=[
             ModelRecord(
-                **asdict(model.info), gradients=i in panel.steering, certificate=certificate
+                **asdict(model.info),
+                gradients=i in panel.steering,
+                certificate=searcher.constants[i] if searcher.constants else None,
             )
-            for i, (model, certificate) in enumerate(zip(panel.models, certificates, strict=True))
+            for i, model in enumerate(panel.models)
         ],
         data=DataRecord(
             source=data.source,

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
+from deepxplore_py.certify import Certificate, Certifier
 from deepxplore_py.constraints import Constraint
 from deepxplore_py.coverage import NeuronCoverage
 from deepxplore_py.data import Dataset
@@ -51,7 +52,8 @@ class Searcher:
         self.engine = Engine(models, settings, probe)
         setup.seconds["search"] += time.perf_counter() - start
         with self.timing(setup, "certify"):
-            self.certifier = None if certify == "none" else _certifier(models, certify)
+            self.certifier = None if certify == "none" else Certifier(models, method=certify)
+            self.constants = self.certifier.describe(probe) if self.certifier else None
 
     def search(self, number: int, data: Dataset, advance: Callable[[int], None]) -> Shard:
         """Tells `advance` the number of seeds whenever they are done with a constraint."""
@@ -143,19 +145,11 @@ class Searcher:
             shard.calls += tally.calls - before.calls
 
 
-def _certifier(models, method):
-    try:
-        from deepxplore_py.certify import Certifier
-    except ImportError:
-        return None
-    return Certifier(models, method=method)
-
-
 def _amended(entry: Entry, **changes: Any) -> Entry:
     return replace(entry, record=replace(entry.record, **changes))
 
 
-def _certificates(labels: Sequence[Any], certificates: Sequence[Any]) -> dict[str, Any]:
+def _certificates(labels: Sequence[Any], certificates: Sequence[Certificate]) -> dict[str, Any]:
     """Two models with different labels go on disagreeing for as long as each keeps its own."""
     pairs = zip(labels, certificates, strict=True)
     proved = [(label, each.radius) for label, each in pairs if each.radius is not None]

@@ -71,9 +71,7 @@ class Allowance(click.ParamType):
     help="Exit with status 1 above this many findings, or this percentage of the agreed seeds.",
 )
 @click.option("--resume", is_flag=True, help="Continue the run in --out.")
-@click.option(
-    "--check/--no-check", default=True, help="Stop first if accuracy or agreement is implausible."
-)
+@options.check
 @options.threshold
 @click.option(
     "--coverage-target",
