@@ -48,7 +48,8 @@ class Blackout(Constraint):
 
     def simplify(self, seeds: Tensor, edits: Edits, rng: Rng) -> tuple[Tensor, Edits]:
         used = edits.params >= 0
-        rows, slots = (used & (used.sum(1, keepdim=True) > 1)).nonzero().T
+        # Without its last square, the edit has been tried already.
+        rows, slots = (used & (used.cumsum(1) < used.sum(1, keepdim=True))).nonzero().T
         return rows, self._draw(seeds[rows], edits.params[rows].scatter(1, slots[:, None], -1))
 
     def holds(self, seeds: Tensor, edits: Edits) -> Tensor:

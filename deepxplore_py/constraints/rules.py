@@ -18,7 +18,7 @@ CHANGES = {
     "add": (False, True),
 }
 """Whether a feature may fall, and whether it may rise."""
-_TYPES = {"match": (str, list), "change": (str,), "integer": (bool,)}
+_TYPES: dict[str, tuple[type, ...]] = {"match": (str, list), "change": (str,), "integer": (bool,)}
 _TYPES |= dict.fromkeys(("min", "max"), (int, float))
 
 

@@ -29,7 +29,7 @@ class Squares:
         return x.flatten(2).gather(2, self._index(places, x))
 
     def paste(self, x: Tensor, places: Tensor, contents: Tensor | int) -> Tensor:
-        return x.flatten(2).scatter(2, self._index(places, x), contents).view(x.shape)  # type: ignore[arg-type]
+        return x.flatten(2).scatter(2, self._index(places, x), contents).view(x.shape)
 
     def mask(self, places: Tensor) -> Tensor:
         """The (N, 1, H, W) union of each row's squares. Negative places stand for no square."""

@@ -6,6 +6,7 @@ import torch
 
 from deepxplore_py.constraints import Family
 from deepxplore_py.search.blind import climb
+from deepxplore_py.search.darts import throw_darts
 from deepxplore_py.search.descent import Descent
 from deepxplore_py.search.hunt import Hunt, where
 from deepxplore_py.search.scan import enumerate_levels, scan
@@ -51,12 +52,19 @@ def _descend(hunt: Hunt) -> None:
     margins = torch.stack([hunt.oracle.margin(s, hunt.oracle.aim(s, 0)) for s in scores], 1)
     typical = margins.abs().median(0).values.clamp_min(1e-12)
     lowest = margins / typical
+    # A model with fewer neurons is as a rule both cheaper to run and easier to move.
+    sizes = margins.new_tensor([hunt.seeds.coverage[model].neurons + 1 for model in steering])
+    handicap = (sizes / sizes.min()).log()
     tries = torch.zeros_like(margins, dtype=torch.long)
     paired = torch.full_like(hunt.found, hunt.oracle.edge is None)
 
     for attempt, spent in enumerate(range(0, budget, steps)):
         retried = lowest.clamp_min(0) + plan.fatigue * tries
-        outlook, leads = torch.where(tries == 0, lowest - FRESH_HOPE, retried).min(1)
+        outlook, leads = (
+            torch.where(tries == 0, lowest - FRESH_HOPE, retried)
+            .add(handicap * (attempt == 0))
+            .min(1)
+        )
         wanted = ~hunt.found
         if attempt and hunt.oracle.edge is not None:
             wanted &= outlook < plan.reach
@@ -72,6 +80,11 @@ def _descend(hunt: Hunt) -> None:
             lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / typical[lead])
             tries[rows, lead] += 1
             paired[rows] |= descent.overshot
+
+    if hunt.oracle.edge is not None and not hunt.settings.max_iterations:
+        lead = int(sizes.argmin())
+        rows = where(~hunt.found & ~paired & (tries[:, lead] > 0))
+        throw_darts(hunt, steering[lead], rows, lowest[rows, lead] * typical[lead], plan.attempts)
 
 
 def _simplify(hunt: Hunt) -> None:
