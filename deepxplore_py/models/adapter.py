@@ -152,7 +152,8 @@ class WhiteboxAdapter(Adapter, Whitebox):
         prepared = self.preprocess(x)
         logits, gradient = self.tracer.gradient(prepared.detach(), loss, layer)
         if prepared is not x:
-            (gradient,) = torch.autograd.grad(prepared, x, gradient)
+            # Passing `gradient` as grad_outputs would make torch import SymPy, which takes a second.
+            (gradient,) = torch.autograd.grad((prepared * gradient).sum(), x)
         return self._logits(logits), gradient
 
     def _logits(self, outputs: Tensor) -> Tensor:

@@ -84,7 +84,7 @@ class _Trial:
             if better := self._better(model, answers, truth):
                 yield f"{opening}, but {_figure(better[1], truth)} with {better[0]}. Set that."
             elif self._at_chance(answers, truth):
-                yield f"{opening}, {_GUESSING}, and that the labels are numbered as its classes are."
+                yield f"{opening}, {_GUESSING}, and the numbering of the labels."
 
     def _disagreements(self) -> Iterator[str]:
         """Judge the pair that agrees least, taking each model's answers as the other's truth."""

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import ModelError
-from deepxplore_py.models.native import release_cores
 from deepxplore_py.models.preprocess import Preprocess
 from deepxplore_py.models.runtime import Runtime, as_rows, first_output
 
@@ -41,7 +40,6 @@ class FunctionRuntime(Runtime):
     def run(self, x: Tensor) -> Tensor:
         # Always a copy, because the function may change its argument.
         x = x.clone(memory_format=torch.contiguous_format)
-        release_cores()
         result = self._function(x.cpu().numpy() if self._as_array else x.float())
         if not (isinstance(result, list) and len(result) == len(x) and np.ndim(result[0]) < 2):
             result = first_output(result)

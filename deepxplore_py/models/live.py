@@ -15,8 +15,8 @@ from torch import nn
 
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import torch_files
+from deepxplore_py.models.banners import without_banners
 from deepxplore_py.models.function import FunctionRuntime
-from deepxplore_py.models.native import without_banners
 from deepxplore_py.models.pytorch import TorchRuntime, private_copy
 from deepxplore_py.models.runtime import Runtime
 from deepxplore_py.models.spec import ModelSpec

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import ModelError, require
-from deepxplore_py.models.native import release_cores
 from deepxplore_py.models.preprocess import Preprocess
 from deepxplore_py.models.pytorch import TorchRuntime, twin_tracer
 from deepxplore_py.models.runtime import Runtime, Tracer, agree, as_rows, in_fixed_batches, stored
@@ -67,7 +66,6 @@ class OnnxRuntime(Runtime):
                     self._session, self._batch = freed._session, None
 
     def run(self, x: Tensor) -> Tensor:
-        release_cores()
         if self._batch is None:
             return self._call(x)
         return in_fixed_batches(lambda batch: [self._call(batch)], x, self._batch)[0]

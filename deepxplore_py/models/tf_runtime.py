@@ -12,7 +12,6 @@ from torch import Tensor
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models.base import Activations
 from deepxplore_py.models.layers import Call, plan_layers, side_by_side
-from deepxplore_py.models.native import release_cores
 from deepxplore_py.models.runtime import (
     Loss,
     Runtime,
@@ -32,9 +31,11 @@ class TensorFlowRuntime(Runtime):
     shows_neurons = True
 
     def __init__(self, network: Any, call: Callable[[Any], Any], batch: int | None = None) -> None:
-        self.network, self._call = network, call
+        self.network, self.call = network, call
         self._declared_batch = self.batch = batch
-        if tf.config.list_physical_devices("GPU"):
+        if tf.config.list_physical_devices(
+            "GPU"
+        ):  # TF32 keeps 10 bits, enough to flip a close label.
             tf.config.experimental.enable_tensor_float_32_execution(False)
 
     def fit(self, x: Tensor) -> None:
@@ -58,7 +59,7 @@ class TensorFlowRuntime(Runtime):
 
     def forward(self, x: Any) -> Any:
         def once(batch: Any) -> Any:
-            return tf.cast(first_output(self._call(batch)), tf.float32)
+            return tf.cast(first_output(self.call(batch)), tf.float32)
 
         if self.batch is None:
             return once(x)
@@ -100,27 +101,28 @@ class KerasRuntime(TensorFlowRuntime):
 
 
 class Compiled:
-    """A traced function from torch tensors to a list of them."""
+    """A traced function from a batch, and any other tensors, to a list of batches."""
 
     def __init__(self, function: Callable[..., Any], *inputs: Any) -> None:
         # The lambda hides default arguments, which put every call on a slow path.
         self._function = tf.function(lambda *args: function(*args)).get_concrete_function(*inputs)
 
-    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+    def __call__(self, x: Tensor, *others: Any) -> list[Tensor]:
         # Through NumPy, because a misaligned tensor through DLPack aborts TensorFlow.
-        arrays = [tf.convert_to_tensor(x.contiguous().cpu().numpy()) for x in inputs]
-        release_cores()
-        results = tf.nest.flatten(self._function(*arrays))
-        return [torch.from_numpy(np.asarray(result.numpy())) for result in results]
+        results = self._function(tf.convert_to_tensor(x.contiguous().cpu().numpy()), *others)
+        return [torch.from_numpy(np.asarray(result.numpy())) for result in tf.nest.flatten(results)]
 
 
 class TensorFlowTracer(Tracer):
+    _failure: BaseException | None
+
     def __init__(self, runtime: TensorFlowRuntime, x: Tensor, classifier: bool) -> None:
         self._runtime, self.network, self.framework = runtime, runtime.network, runtime.framework
         self._survey(x, classifier)
         self._observe = Compiled(self._observe_graph, runtime.input)
         self._plain = Compiled(self._gradient_graph, runtime.input)
         self._guided = Compiled(self._gradient_graph, runtime.input, tf.TensorSpec([], tf.int32))
+        self._choices = [tf.constant(i) for i in range(len(self._plan.layers))]
         self.observe(x)
         for layer in (None, 0):  # The first call of a graph optimises it.
             self.gradient(x, lambda logits, _: logits[:, 0], layer)
@@ -155,7 +157,7 @@ class TensorFlowTracer(Tracer):
         if layer is None:
             logits, gradient = self._plain(x)
         else:
-            logits, gradient = self._guided(x, torch.tensor(layer, dtype=torch.int32))
+            logits, gradient = self._guided(x, self._choices[layer])
         if self._failure:
             raise self._failure
         return logits.to(x.device), gradient.to(x.device)
@@ -203,15 +205,14 @@ class TensorFlowTracer(Tracer):
         try:
             values = [torch.tensor(a, device=self._device, requires_grad=True) for a in arrays]
             with torch.enable_grad():
-                neurons = side_by_side(values[1:]) if values[1:] else None
-                value = self._loss(values[0], neurons).sum()
+                value = self._loss(
+                    values[0], side_by_side(values[1:]) if values[1:] else None
+                ).sum()
             if value.requires_grad:
                 slopes = torch.autograd.grad(value, values, materialize_grads=True)
                 return [slope.contiguous().cpu().numpy() for slope in slopes]
-        except Exception as error:  # Raised here, it would come out as one of TensorFlow's.
+        except BaseException as error:  # Raised here, it would come out as one of TensorFlow's.
             self._failure = error
-        finally:
-            release_cores()
         return [np.zeros_like(array) for array in arrays]
 
 

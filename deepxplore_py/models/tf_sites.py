@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from deepxplore_py.errors import require
-from deepxplore_py.models.native import without_banners
+from deepxplore_py.models.banners import without_banners
 
 with without_banners():
     tf = require("tensorflow", "tensorflow")

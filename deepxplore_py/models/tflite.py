@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import ModelError, require
-from deepxplore_py.models.native import release_cores, without_banners
+from deepxplore_py.models.banners import without_banners
 from deepxplore_py.models.runtime import Runtime, as_rows, padded, stored
 from deepxplore_py.models.spec import ModelSpec
 
@@ -49,7 +49,6 @@ class LiteRuntime(Runtime):
     def run(self, x: Tensor) -> Tensor:
         scale, zero = self._input["quantization"]
         inputs = stored(padded(x / scale + zero if scale else x, self._batch), self._input["dtype"])
-        release_cores()
         parts = []
         for batch in inputs.reshape(-1, self._batch, *x.shape[1:]):
             self._interpreter.set_tensor(self._input["index"], batch)

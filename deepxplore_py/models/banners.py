@@ -1,15 +1,11 @@
-"""Good manners for native runtimes that share a process and a terminal."""
+"""Keep the start-up banners of native runtimes off the user's terminal."""
 
-import ctypes
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-
-import torch
 
 _BANNER = re.compile(
     rb"WARNING: All log messages before absl|[IWE]\d{4} [\d:.]+ +\d+ \w+\.cc:\d+\]"
@@ -32,17 +28,3 @@ def without_banners() -> Iterator[None]:
             os.dup2(stderr.fileno(), 2)
             held.seek(0)
             stderr.writelines(line for line in held if not _BANNER.match(line))
-
-
-def release_cores() -> None:
-    """Stop torch's idle threads, which otherwise spin on the cores that another runtime needs.
-
-    OMP_WAIT_POLICY does the same, but only if it is set before torch is imported.
-    """
-    _openmp("omp_pause_resource_all")(1)
-
-
-@cache
-def _openmp(name: str) -> Callable[[int], object]:
-    """A function of the OpenMP library that torch links, or a stand-in where it has none."""
-    return getattr(ctypes.CDLL(torch._C.__file__), name, lambda _: None)
