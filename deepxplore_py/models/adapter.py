@@ -152,7 +152,7 @@ class WhiteboxAdapter(Adapter, Whitebox):
         prepared = self.preprocess(x)
         logits, gradient = self.tracer.gradient(prepared.detach(), loss, layer)
         if prepared is not x:
-            # Passing `gradient` as grad_outputs would make torch import SymPy, which takes a second.
+            # Given grad_outputs, torch would import SymPy, which takes a second.
             (gradient,) = torch.autograd.grad((prepared * gradient).sum(), x)
         return self._logits(logits), gradient
 

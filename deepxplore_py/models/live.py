@@ -47,7 +47,7 @@ def runtime_of(model: Any, device: torch.device, weights: Path | None = None) ->
     function = getattr(model, "predict_proba", None) or getattr(model, "predict", model)
     if not callable(function):
         raise ModelError(
-            f"It gives a {type(model).__name__}. Give a torch module, a Keras model, "
+            f"It is of type {type(model).__name__}. Give a torch module, a Keras model, "
             "or a function from a batch to scores."
         )
     return FunctionRuntime(function)

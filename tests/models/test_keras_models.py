@@ -1,0 +1,97 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from deepxplore_py.data import to_stored
+from deepxplore_py.errors import ModelError
+from deepxplore_py.models import ModelSpec
+
+keras = pytest.importorskip("keras")
+layers = keras.layers
+
+
+class Subclassed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.shared = layers.Dense(3, activation="gelu")
+        self.nested = keras.Sequential([layers.Dense(6), layers.PReLU(), layers.Dropout(0.5)])
+        self.pool, self.last = layers.GlobalAveragePooling2D(), layers.Dense(2)
+
+    def call(self, x):
+        x = keras.ops.relu(self.shared(self.shared(x)) + x)
+        return self.last(self.pool(self.nested(x)))
+
+
+def test_nested_shared_and_functional_calls_in_a_subclass(load, data):
+    net, x = Subclassed(), data.x / np.float32(255)
+    model = load(net)
+    outputs, neurons = model.observe(data.batch(slice(None)))
+    assert [layer.size for layer in model.layers] == [3, 3, 3, 6, 6, 2]
+    assert_allclose(outputs, net(x), atol=1e-5)
+    assert_allclose(neurons.mean[:, 3:6], np.mean(net.shared(net.shared(x)), (1, 2)), atol=1e-5)
+    assert "call" not in vars(net.shared)
+
+
+def test_a_factory_takes_weights_that_are_refused_alone(load, data, tmp_path):
+    net, path = Subclassed(), tmp_path / "net.weights.h5"
+    expected = net(data.x / np.float32(255))
+    net.save_weights(path)
+    model = load(ModelSpec(Subclassed, weights=path))
+    assert_allclose(model.predict(data.batch(slice(None))), expected, atol=1e-5)
+    with pytest.raises(ModelError, match=r"weights only.*net\.py:build,weights="):
+        load(path)
+
+
+@pytest.mark.parametrize(("width", "activation"), [(2, "softmax"), (1, "sigmoid")])
+def test_sees_through_a_fused_and_saturated_head(width, activation, load, data):
+    net = keras.Sequential([keras.Input((144,)), layers.Dense(width, activation=activation)])
+    kernel = np.random.default_rng(0).normal(size=(144, width)) * 1e3
+    net.set_weights([kernel, np.zeros(width)])
+    _, gradient = load(net).gradient(data.batch(slice(1)), lambda r, logits, _: logits[:, 1])
+    assert_allclose(to_stored(gradient).ravel(), kernel[:, -1], rtol=1e-5)
+
+
+def test_refuses_a_model_that_stays_random(load):
+    x = keras.Input((144,))
+    net = keras.Model(
+        x, layers.Lambda(lambda x: x + sys.modules["tensorflow"].random.normal([144]))(x)
+    )
+    with pytest.raises(ModelError, match="different answers"):
+        load(net)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_a_lambda_layer_loads_only_through_a_factory(suffix, load, data, tmp_path):
+    path = tmp_path / f"net{suffix}"
+    double = layers.Lambda(lambda x: 2 * x, output_shape=(144,))
+    keras.Sequential([keras.Input((144,)), double]).save(path)
+    with pytest.raises(ModelError, match="Lambda, which would run code"):
+        load(path)
+    model = load(lambda: keras.models.load_model(path, compile=False, safe_mode=False))
+    assert model.predict(torch.ones(1, 3, 6, 8)).eq(2).all()
+
+
+def test_keras_files_cannot_take_weights_from_other_files(source, load, tmp_path):
+    h5py, path = pytest.importorskip("h5py"), tmp_path / "linked.h5"
+    with h5py.File(source("h5")) as original, h5py.File(path, "w") as linked:
+        linked.attrs.update(original.attrs)
+        linked["model_weights"] = h5py.ExternalLink(str(source("h5")), "model_weights")
+    with pytest.raises(ModelError):
+        load(path)
+
+
+def test_tensorflow_loads_without_its_banner(source):
+    script = (
+        "import sys, numpy; from deepxplore_py import data, models;"
+        "models.load_models([sys.argv[1]], data.load_data(numpy.zeros((2, 6, 8, 3), 'uint8')))"
+    )
+    env = {key: value for key, value in os.environ.items() if key != "TF_CPP_MIN_LOG_LEVEL"}
+    command = [sys.executable, "-c", script, source("keras")]
+    result = subprocess.run(command, capture_output=True, text=True, env=env)
+    assert (result.returncode, result.stderr) == (0, "")
