@@ -34,12 +34,12 @@ class Certifier:
         self._provers = self._provers or [Prover(model, x) for model in self._models]
         return self._provers
 
-    def describe(self, example: Tensor | None = None) -> list[dict[str, Any]]:
+    def describe(self, example: Tensor) -> list[dict[str, Any]]:
         """Each model's Lipschitz constant on inputs like this batch, or why it has none."""
         return [
             {"name": prover.model.name, "lipschitz": prover.constant, "reason": prover.reason}
-            for prover in (self._provers if example is None else self._for(example))
-        ] or [{} for _ in self._models]
+            for prover in self._for(example)
+        ]
 
     def certify(self, x: Tensor) -> list[list[Certificate]]:
         """L2 certificates for each input of a raw batch, and each model."""

@@ -22,12 +22,30 @@ _SHARE = 0.65
 """How much of the largest admissible multiplier is taken."""
 _LEVELLING = 0.75
 """How far the multipliers make up for outputs whose changes differ in size."""
+_MAX_WORK = 3e10
+_MAX_ELEMENTS = 1 << 24
+
+
+def is_affordable(chain: Sequence[Node]) -> bool:
+    """Whether `reach` takes about a second at most, and no matrix of over 128 MB."""
+    ops, start = _ops(chain)
+    rank, work, elements = min(chain[0].size, chain[start].size), 0, chain[-1].size ** 2
+    for i, op in enumerate(ops):
+        inputs, outputs = chain[i].size, chain[i + 1].size
+        if i == start:
+            rank = chain[0].size
+        work += rank * outputs * op.work()
+        elements = max(elements, rank * inputs, rank * outputs)
+        if not isinstance(op, Linear):
+            taps, fewer = outputs * op.work(), min(rank, inputs)
+            work += rank * fewer * max(inputs, taps) + max(fewer, outputs) ** 3
+            rank, elements = outputs, max(elements, fewer * taps, outputs**2)
+    return work <= _MAX_WORK and elements <= _MAX_ELEMENTS
 
 
 def reach(chain: Sequence[Node], device: torch.device) -> Tensor:
     """The axes at the last node, for a change of norm 1 at the first. NaN if no proof is found."""
-    ops: list[Any] = [node.op for node in chain[1:]]
-    start = next((i for i, op in enumerate(ops) if not isinstance(op, Linear)), len(ops))
+    ops, start = _ops(chain)
     axes = _matrix(chain[: start + 1], device)
     for op in ops[start:]:
         axes = op.apply(axes) if isinstance(op, Linear) else _cross(op, axes)
@@ -41,9 +59,15 @@ def distances(axes: Tensor) -> Tensor:
     return (squares * ROUND_UP - 2 * gram).sqrt()
 
 
+def _ops(chain: Sequence[Node]) -> tuple[list[Any], int]:
+    """The ops after the first node, and how many are linear before the first that is not."""
+    ops = [node.op for node in chain[1:]]
+    return ops, next((i for i, op in enumerate(ops) if not isinstance(op, Linear)), len(ops))
+
+
 def _matrix(chain: Sequence[Node], device: torch.device) -> Tensor:
     """The (inputs, outputs) matrix of linear ops, built from its smaller side."""
-    ops: list[Any] = [node.op for node in chain[1:]]
+    ops, _ = _ops(chain)
     backward = chain[-1].size < chain[0].size
     matrix = torch.eye(min(chain[0].size, chain[-1].size), dtype=torch.float64, device=device)
     for op in reversed(ops) if backward else ops:

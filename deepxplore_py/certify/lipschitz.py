@@ -5,18 +5,19 @@ of reachable changes that is carried through the last layers, as far back as the
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from deepxplore_py.certify.ellipsoid import distances, reach
+from deepxplore_py.certify.ellipsoid import distances, is_affordable, reach
+from deepxplore_py.data import units
+from deepxplore_py.models import Model, Whitebox
 from deepxplore_py.models.graph.norms import ROUND_UP, matrix_norm
 from deepxplore_py.models.graph.ops import Activation, Graph, Linear, MaxPool, Node
 
-_MAX_RANK = 2048
-_MAX_ELEMENTS = 1 << 24
+_POWER_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ def lipschitz(graph: Graph, device: torch.device) -> Lipschitz:
         layers.append(LayerBound(op.name, node.size, factor, products[node]))
     constant = products[graph.nodes[-1]]
     classes = graph.nodes[-1].size
-    pairs = torch.full((classes, classes), math.sqrt(2) * constant * ROUND_UP, dtype=torch.float64)
-    pairs = pairs.to(device)
+    any_pair = math.sqrt(2) * constant * ROUND_UP
+    pairs = torch.tensor(any_pair, dtype=torch.float64, device=device).expand(classes, classes)
     for chain in _chains(graph):
         axes = reach(chain, device) * products[chain[0]]
         constant = min(constant, matrix_norm(axes))
@@ -61,17 +62,35 @@ def lipschitz(graph: Graph, device: torch.device) -> Lipschitz:
     return Lipschitz(constant, pairs, tuple(layers))
 
 
-def _chains(graph: Graph) -> Iterator[list[Node]]:
-    """The nodes of the final affine map, then those of the whole unbranched end, where small."""
-    chain, head, rank = [graph.nodes[-1]], None, graph.nodes[-1].size
-    while isinstance(op := chain[0].op, Linear | Activation | MaxPool):
-        (source,) = chain[0].inputs
-        if not isinstance(op, Linear):
-            head, rank = head or chain, max(rank, chain[0].size)
-        if rank > _MAX_RANK or source.size * max(rank, _MAX_RANK if head else 0) > _MAX_ELEMENTS:
-            break
-        chain = [source, *chain]
-    if head and head is not chain and len(head) > 1:
-        yield head
-    if len(chain) > 1:
-        yield chain
+def _chains(graph: Graph) -> list[list[Node]]:
+    """The longest affordable ends of the graph: one that is affine, and one that is unbranched."""
+    chain, ends = [graph.nodes[-1]], {}
+    while isinstance(chain[0].op, Linear | Activation | MaxPool):
+        chain = [*chain[0].inputs, *chain]
+        if is_affordable(chain):
+            ends[all(isinstance(node.op, Linear) for node in chain[1:])] = chain
+    return list(ends.values())
+
+
+def steepest_slope(model: Model, x: Tensor) -> float | None:
+    """The largest gradient norm found near a batch, over unit combinations of the logits.
+
+    This is a lower bound on the Lipschitz constant, to judge the upper bound by.
+    """
+    if not isinstance(model, Whitebox):
+        return None
+    x = units(x)
+    weights = F.one_hot(model.predict(x).argmax(1), model.outputs).float()
+
+    def combination(rows: slice, logits: Tensor, _: object) -> Tensor:
+        return (logits * weights[rows]).sum(1)
+
+    steepest = 0.0
+    for _ in range(_POWER_STEPS):
+        logits, slope = model.gradient(x, combination)
+        steepest = max(steepest, slope.flatten(1).norm(dim=1).max().item())
+        # Power iteration, with a small step along the slope in place of the Jacobian's product.
+        way = F.normalize(slope.flatten(1), eps=1e-30).view_as(x)
+        weights = F.normalize(model.gradient(x + way / 100, combination)[0] - logits, eps=1e-30)
+        x = (x - way).clamp(0, 1) if x.ndim == 4 else x - way
+    return steepest

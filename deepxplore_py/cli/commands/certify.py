@@ -1,0 +1,135 @@
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from deepxplore_py.cli import options
+from deepxplore_py.defaults import ALPHA, METHODS, NORMS, SAMPLES, SIGMA
+
+if TYPE_CHECKING:
+    from deepxplore_py.workflows.certify import CertifyResult, ModelCertificates, Summary
+
+_NORM_NAMES = {"l2": "L2", "linf": "Linf"}
+
+
+@click.command("certify")
+@options.models()
+@options.data("--inputs", "The inputs to certify")
+@click.option(
+    "--norm", type=click.Choice(NORMS, case_sensitive=False), default="l2", show_default=True
+)
+@click.option(
+    "--method",
+    type=click.Choice(METHODS, case_sensitive=False),
+    default="lipschitz",
+    show_default=True,
+    help="bounds adds linear bounds: slower, and far tighter for linf. "
+    "smoothing takes any model, but certifies its smoothed classifier.",
+)
+@click.option(
+    "--num-inputs",
+    "count",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Certify a class-balanced sample.  [default: all]",
+)
+@click.option("--sigma", metavar="X", default=SIGMA, show_default=True, help="Noise (smoothing).")
+@click.option(
+    "--samples", metavar="N", default=SAMPLES, show_default=True, help="Votes (smoothing)."
+)
+@click.option(
+    "--alpha", metavar="P", default=ALPHA, show_default=True, help="Chance of error (smoothing)."
+)
+@options.seed
+@options.reading
+@options.device
+@options.as_json
+@options.config
+def command(as_json: bool, **settings: Any) -> None:
+    """Prove a radius around each input, and find a counterexample beyond it."""
+    from deepxplore_py.workflows.certify import certify_inputs
+
+    result = certify_inputs(**settings)
+    if as_json:
+        click.echo(json.dumps({"models": [_record(model, result) for model in result.models]}))
+        return
+    click.echo("\n".join(_heading(result)))
+    for model in result.models:
+        click.echo(f"\n{model.name}")
+        for line in (*_distances(model, result), *_refusals(model), *_growth(model)):
+            click.echo(f"  {line}".rstrip())
+
+
+def _record(model: "ModelCertificates", result: "CertifyResult") -> dict[str, Any]:
+    keys = ("index", "label", "margin", "radius", "method", "reason")
+    inputs = [{key: getattr(one, key) for key in keys} for one in model.inputs]
+    smoothing = {"smoothing": vars(result.smoothing)} if result.smoothing else {}
+    return {"name": model.name, "lipschitz": model.lipschitz, **smoothing, "inputs": inputs}
+
+
+def _heading(result: "CertifyResult") -> Iterator[str]:
+    unit = "pixel units of 0 to 1" if result.is_image else "feature units"
+    yield f"{_NORM_NAMES[result.norm]} distance to the decision boundary, in {unit}"
+    if noise := result.smoothing:
+        yield f"These radii are of the smoothed classifier (sigma {noise.sigma:g}), not of the model."
+        yield f"Each holds with confidence {1 - noise.alpha:g}, from {noise.samples:,} samples."
+    else:
+        yield "Within the radius no label changes; at the margin lies a counterexample."
+
+
+def _distances(model: "ModelCertificates", result: "CertifyResult") -> Iterator[str]:
+    from deepxplore_py.data import LEVELS
+    from deepxplore_py.runs.summary import table
+
+    labelled = model.inputs[0].correct is not None
+    groups = {", correct": True, ", wrong": False} if labelled else {"": None}
+    rows = []
+    for field in ("radius", "margin"):
+        for name, correct in groups.items():
+            if summary := model.summary(field, correct=correct):
+                total = sum(correct in (None, one.correct) for one in model.inputs)
+                rows.append([field + name, f"{summary.count:,} of {total:,}", *_figures(summary)])
+    if rows:
+        yield from table(["", "inputs", "median", "mean", "standard error"], rows)
+    radii = [one.radius for one in model.inputs if one.radius]
+    if result.is_image and (small := sum(radius < 1 / LEVELS for radius in radii)):
+        yield f"{small:,} of {len(radii):,} radii are under one grey level: they hold no other 8-bit image."
+
+
+def _figures(summary: "Summary") -> list[str]:
+    error = summary.standard_error
+    return [
+        f"{summary.median:.4g}",
+        f"{summary.mean:.4g}",
+        "-" if error is None else f"{error:.2g}",
+    ]
+
+
+def _refusals(model: "ModelCertificates") -> Iterator[str]:
+    if model.reason:
+        yield f"not certified: {model.reason}"
+        yield "--method smoothing certifies the smoothed classifier of any model."
+        return
+    for reason, count in Counter(one.reason for one in model.inputs if one.reason).items():
+        yield f"{count:,} not certified: {reason}"
+    if model.linear_reason:
+        yield f"Only the Lipschitz bound ran: {model.linear_reason}."
+
+
+def _growth(model: "ModelCertificates") -> Iterator[str]:
+    from deepxplore_py.runs.summary import table
+
+    if model.lipschitz is None:
+        return
+    found = (
+        f"; largest gradient norm found {model.gradient_norm:.4g}" if model.gradient_norm else ""
+    )
+    yield ""
+    yield f"L2 Lipschitz bound {model.lipschitz:.4g}{found}"
+    rows = [
+        [layer.name, f"{layer.size:,}", f"{layer.factor:.4g}", f"{layer.product:.4g}"]
+        for layer in model.layers
+    ]
+    yield from table(["layer", "outputs", "factor", "product"], rows)
