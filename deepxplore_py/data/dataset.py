@@ -30,7 +30,7 @@ def to_stored(x: Tensor) -> np.ndarray:
     return (x.permute(0, 2, 3, 1) if x.ndim == 4 else x).cpu().numpy()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Dataset:
     """Inputs as they were loaded, with whatever else their source says about them."""
 
@@ -51,6 +51,9 @@ class Dataset:
     notes: tuple[str, ...] = ()
     """What loading did that the user should know, such as resizing."""
 
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self)} inputs, {'x'.join(map(str, self.shape))}>"
+
     def __len__(self) -> int:
         return len(self.x)
 
@@ -65,6 +68,10 @@ class Dataset:
 
     def batch(self, rows: slice | np.ndarray, device: torch.device | str = "cpu") -> Tensor:
         return to_batch(self.x[rows], device)
+
+    def spread(self, count: int) -> "Dataset":
+        """That many inputs, evenly spaced from the first to the last."""
+        return self.take(np.linspace(0, len(self) - 1, count, dtype=int))
 
     def take(self, rows: slice | np.ndarray) -> "Dataset":
         files = tuple(self.files[i] for i in np.arange(len(self))[rows]) if self.files else ()

@@ -12,7 +12,7 @@ DARTS = 6
 
 
 def throw_darts(hunt: Hunt, lead: int, rows: Tensor, descended: Tensor, rounds: int) -> None:
-    """`descended` is the least margin that descents on `lead` reached on each of the open `rows`."""
+    """`descended` is the least margin that descents on `lead` reached on each of these rows."""
     if not len(rows):
         return
     wins = _round(hunt, lead, rows[:PILOT]) < descended[:PILOT]

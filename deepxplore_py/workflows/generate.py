@@ -1,11 +1,11 @@
 """`generate`: search seeds for disagreements, and write them to a run folder."""
 
-import hashlib
+import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,24 +13,24 @@ import numpy as np
 import torch
 
 from deepxplore_py import defaults
-from deepxplore_py.constraints import Constraint, ConstraintSource, load_constraints
-from deepxplore_py.constraints.loading import is_file, listed
+from deepxplore_py.constraints import ConstraintSource, load_constraints
+from deepxplore_py.constraints.loading import listed
 from deepxplore_py.data import Dataset, DataSource, load_data
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import ModelSource
-from deepxplore_py.runs import Manifest, Run, Summary, open_run
-from deepxplore_py.runs.records import DataRecord, ModelRecord, Verdicts
+from deepxplore_py.models.probe import PROBES
+from deepxplore_py.runs import Run, open_run
 from deepxplore_py.runs.report import write_report
 from deepxplore_py.runs.writer import check_destination, writing
 from deepxplore_py.search import Settings, shard_size
-from deepxplore_py.workflows.ledger import NEW, Ledger
-from deepxplore_py.workflows.prepare import class_names, loading_notes, prepare, tell
+from deepxplore_py.workflows.ledger import Ledger
+from deepxplore_py.workflows.manifest import first_manifest, recorded
+from deepxplore_py.workflows.prepare import prepare, tell
 from deepxplore_py.workflows.progress import progress
-from deepxplore_py.workflows.shard import Searcher, Shard
+from deepxplore_py.workflows.shard import Executor, Searcher, Shard
 
-PROBE = 8
 COVERAGE_ROUNDS = {"default": 12, "thorough": 60}
 
 
@@ -44,6 +44,8 @@ def generate(
     certify: Literal["none", "lipschitz", "bounds"] = "lipschitz",
     device: str = "cpu",
     resume: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
     check: bool = True,
     size: SizeSource | None = None,
     classes: ClassSource | None = None,
@@ -59,6 +61,8 @@ def generate(
         out: The run folder to write. It must be new or empty, unless `resume` is set.
         constraints: Such as "lighting:max=0.3", or TOML files.
         num_seeds: Search a class-balanced sample of this many.
+        workers: Search in this many one-thread processes.
+        scheduler: Search on the Dask cluster at this address.
         check: Stop first if the models' accuracy or agreement is implausible.
         size, classes, label_column: See `load_data`.
         options: The fields of `Settings`: effort, strategy, min_gap, tolerance, seed and so on.
@@ -66,6 +70,8 @@ def generate(
     started, folder, settings = time.perf_counter(), Path(out), Settings(**options)
     if certify not in defaults.CERTIFICATES:
         raise UsageError(f"--certify must be one of {', '.join(defaults.CERTIFICATES)}.")
+    if workers is not None and (workers < 1 or scheduler is not None):
+        raise UsageError("Give either --workers, with 1 or more, or --scheduler.")
     check_destination(folder, resume=resume)
     reading: dict[str, Any] = {"size": size, "classes": classes, "label_column": label_column}
     data = load_data(seeds, count=num_seeds, seed=settings.seed, **reading)
@@ -73,27 +79,32 @@ def generate(
         data = replace(data, source=None)
     budgets = load_constraints(constraints, data)
     regression = settings.tolerance is not None
-    loaded, data = prepare(models, data, regression=regression, device=device, check=check)
+    here = "cpu" if scheduler else device  # A cluster's client need not have a GPU itself.
+    loaded, data = prepare(models, data, regression=regression, device=here, check=check)
 
-    setup = Shard()
-    searcher = Searcher(loaded, budgets, settings, certify, data.batch(slice(PROBE), device), setup)
+    setup, probes = Shard(), data.spread(PROBES)
+    searcher = Searcher(loaded, budgets, settings, certify, probes.batch(slice(None), here), setup)
     _require_agreement(searcher, data, setup)
     tell(searcher.engine.panel.notes())
     arguments = {
-        "constraints": [_argument(source) for source in listed(constraints)],
+        "constraints": [recorded(source) for source in listed(constraints)],
         "num_seeds": num_seeds,
         **asdict(settings),
         "certify": certify,
         "device": device,
         "check": check,
-        **{key: _argument(value) for key, value in reading.items()},
+        **{key: recorded(value) for key, value in reading.items()},
     }
-    with writing(
-        folder, _manifest(searcher, data, arguments), data.features, resume=resume
-    ) as writer:
+    manifest = first_manifest(searcher, data, arguments)
+    with (
+        _executor(searcher, probes, folder, device, workers, scheduler) as execute,
+        writing(folder, manifest, data.features, resume=resume) as writer,
+    ):
         if writer.manifest.progress is not None:
             ledger = Ledger(writer, searcher.engine, started)
-            _search(searcher, data, ledger)
+            _search(
+                execute, data, shard_size(data.shape, torch.device(device)), len(budgets), ledger
+            )
             _cover(searcher, data, ledger)
             ledger.add(setup, last=True)
         run = open_run(folder)
@@ -101,13 +112,33 @@ def generate(
     return run
 
 
-def _search(searcher: Searcher, data: Dataset, ledger: Ledger) -> None:
-    size = shard_size(data.shape, searcher.device)
-    with progress("Searching", len(data) * len(searcher.constraints)) as advance:
-        advance(min(ledger.shards * size, len(data)) * len(searcher.constraints))
-        for number in range(ledger.shards, -(-len(data) // size)):
-            seeds = data.take(slice(number * size, (number + 1) * size))
-            ledger.add(searcher.search(number, seeds, advance))
+@contextmanager
+def _executor(
+    searcher: Searcher,
+    probes: Dataset,
+    folder: Path,
+    device: str,
+    workers: int | None,
+    scheduler: str | None,
+) -> Iterator[Executor]:
+    """Where shards are searched: in this process, or on a cluster."""
+    if workers is None and scheduler is None:
+        yield lambda shards, advance: (searcher.search(*shard, advance) for shard in shards)
+        return
+    from deepxplore_py.workflows.cluster import Job, on_cluster
+
+    job = Job.like(searcher, probes, device, with_files=scheduler is not None)
+    with on_cluster(job, folder, workers, scheduler) as execute:
+        yield execute
+
+
+def _search(execute: Executor, data: Dataset, size: int, constraints: int, ledger: Ledger) -> None:
+    numbers = range(ledger.shards, math.ceil(len(data) / size))
+    shards = ((number, data.take(slice(number * size, (number + 1) * size))) for number in numbers)
+    with progress("Searching", len(data) * constraints) as advance:
+        advance(min(ledger.shards * size, len(data)) * constraints)
+        for shard in execute(shards, advance):
+            ledger.add(shard)
 
 
 def _cover(searcher: Searcher, data: Dataset, ledger: Ledger) -> None:
@@ -127,8 +158,8 @@ def _cover(searcher: Searcher, data: Dataset, ledger: Ledger) -> None:
 def _require_agreement(searcher: Searcher, data: Dataset, setup: Shard) -> None:
     panel = searcher.engine.panel
     with searcher.timing(setup, "search"):
-        for start in range(0, len(data), PROBE):
-            x = data.batch(slice(start, start + PROBE), searcher.device)
+        for start in range(0, len(data), PROBES):
+            x = data.batch(slice(start, start + PROBES), searcher.device)
             if panel.oracle.agree(panel.ask(x)).any():
                 return
     tolerance = searcher.engine.settings.tolerance
@@ -137,53 +168,3 @@ def _require_agreement(searcher: Searcher, data: Dataset, setup: Shard) -> None:
         "Check each model's range, mean and std, and "
         + ("that --tolerance is in their units." if tolerance else "that they order classes alike.")
     )
-
-
-def _argument(value: Any) -> Any:
-    """An argument in the form that run.json records, and that a command could repeat."""
-    if isinstance(value, Constraint):
-        return value.spec
-    if isinstance(value, str | os.PathLike) and os.path.isfile(value):  # noqa: PTH113
-        return str(Path(value).resolve())
-    return value if value is None or isinstance(value, str | int) else list(value)
-
-
-def _manifest(searcher: Searcher, data: Dataset, arguments: dict[str, Any]) -> Manifest:
-    panel = searcher.engine.panel
-    files = [Path(source) for source in arguments["constraints"] if is_file(source)]
-    return Manifest(
-        version=version("deepxplore-py"),
-        settings=arguments,
-        constraint_files={str(f): hashlib.sha256(f.read_bytes()).hexdigest() for f in files},
-        models=[
-            ModelRecord(
-                **asdict(model.info),
-                gradients=i in panel.steering,
-                certificate=searcher.constants[i] if searcher.constants else None,
-            )
-            for i, model in enumerate(panel.models)
-        ],
-        data=DataRecord(
-            source=data.source,
-            sha256=_digest(data),
-            count=len(data),
-            shape=list(data.shape),
-            class_names=list(data.class_names or class_names(panel.models)),
-        ),
-        summary=Summary(
-            constraints={constraint.spec: Verdicts() for constraint in searcher.constraints},
-            odd=[0] * len(panel.models),
-        ),
-        coverage=[],
-        notes=[*loading_notes(panel.models, data), *panel.notes()],
-        progress=NEW,
-    )
-
-
-def _digest(data: Dataset) -> str:
-    digest = hashlib.sha256()
-    step = shard_size(data.shape, torch.device("cpu"))
-    for start in range(0, len(data), step):
-        digest.update(data.x[start : start + step].tobytes())
-    digest.update(b"" if data.y is None else data.y.tobytes())
-    return digest.hexdigest()

@@ -6,7 +6,7 @@ A shard's result depends only on its seeds and its number, never on the shards b
 import copy
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -36,6 +36,10 @@ class Shard:
     calls: int = 0
 
 
+Executor = Callable[[Iterable[tuple[int, Dataset]], Callable[[int], None]], Iterator[Shard]]
+"""Searches numbered slices of the seeds, in order, and reports progress as `Searcher` does."""
+
+
 class Searcher:
     def __init__(
         self,
@@ -47,7 +51,7 @@ class Searcher:
         setup: Shard,
     ) -> None:
         """The time that getting ready takes is entered in `setup`."""
-        self.constraints, self.device = constraints, probe.device
+        self.constraints, self.certify, self.device = constraints, certify, probe.device
         start = time.perf_counter()
         self.engine = Engine(models, settings, probe)
         setup.seconds["search"] += time.perf_counter() - start

@@ -10,11 +10,11 @@ from deepxplore_py.errors import RunError
 from deepxplore_py.runs import writer
 
 workflow = importlib.import_module("deepxplore_py.workflows.generate")
+MODELS = ("deepxplore_py.demo:lenet1", "deepxplore_py.demo:lenet4")
 
 
-def run_in(folder, **options):
+def run_in(folder, models=MODELS, **options):
     """Three shards, then two rounds toward a coverage target."""
-    models = ["deepxplore_py.demo:lenet1", "deepxplore_py.demo:lenet4"]
     options = {"constraints": "occlusion", "coverage_target": 1, "threshold": 0.75, **options}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(workflow, "shard_size", lambda shape, device: 8)

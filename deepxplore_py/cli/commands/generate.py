@@ -95,6 +95,8 @@ class Allowance(click.ParamType):
 @options.reading
 @options.seed
 @options.device
+@click.option("--workers", type=int, metavar="N", help="Search in N one-thread processes.")
+@click.option("--scheduler", metavar="URL", help="Search on this Dask cluster.")
 @options.config
 def command(max_findings: tuple[float, float] | None, **arguments: Any) -> None:
     """Search for inputs on which models disagree, and write a run folder."""
