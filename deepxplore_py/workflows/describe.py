@@ -46,11 +46,7 @@ def _entries(
     constraint: str | None,
     changes: list[dict[str, Any]],
 ) -> list[Entry]:
-    if not len(x):
-        return []
-    labels, confidences = oracle.answers(scores), oracle.confidences(scores)
-    seed_labels, gaps = oracle.answers(seed_scores), oracle.gap(scores, seed_scores).tolist()
-    odd = oracle.odd(scores).tolist() if scores.shape[1] > 2 else [-1] * len(x)
+    judged = judgements(scores, seed_scores, oracle) if len(x) else []
     inputs = to_stored(x)
     return [
         Entry(
@@ -60,11 +56,7 @@ def _entries(
                 constraint=constraint,
                 file="",
                 seed_file="",
-                labels=labels[row],
-                confidences=confidences[row],
-                gap=gaps[row],
-                odd=None if odd[row] < 0 else odd[row],
-                seed_labels=seed_labels[row],
+                **judged[row],
                 true_label=None if seeds.y is None else seeds.y[row].tolist(),
                 source=seeds.files[row] if seeds.files else None,
                 change=changes[row],
@@ -75,6 +67,19 @@ def _entries(
         )
         for row, index in enumerate(seeds.index.tolist())
     ]
+
+
+def judgements(scores: Tensor, seed_scores: Tensor, oracle: Oracle) -> list[dict[str, Any]]:
+    """The fields of each finding that say what the models answered."""
+    odd = oracle.odd(scores).tolist() if scores.shape[1] > 2 else [-1] * len(scores)
+    columns = {
+        "labels": oracle.answers(scores),
+        "confidences": oracle.confidences(scores),
+        "gap": oracle.gap(scores, seed_scores).tolist(),
+        "odd": [None if model < 0 else model for model in odd],
+        "seed_labels": oracle.answers(seed_scores),
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def sizes(seeds: Tensor, x: Tensor) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from deepxplore_py.models import Model, check_outputs
 from deepxplore_py.oracles import Oracle
 from deepxplore_py.runs import Finding
 from deepxplore_py.runs.writer import Entry
+from deepxplore_py.workflows.describe import judgements
 
 
 def seeds_of(entries: Sequence[Entry], features: Sequence[str] = ()) -> Dataset:
@@ -28,21 +29,8 @@ def rejudge(
         return []
     scores = _ask(models, [entry.x for entry in entries], device)
     seed_scores = _ask(models, [entry.seed for entry in entries], device)
-    labels, seed_labels = oracle.answers(scores), oracle.answers(seed_scores)
-    confidences, gaps = oracle.confidences(scores), oracle.gap(scores, seed_scores).tolist()
-    odd = oracle.odd(scores).tolist() if len(models) > 2 else [-1] * len(entries)
-    return [
-        replace(
-            entry.record,
-            labels=labels[row],
-            confidences=confidences[row],
-            gap=gaps[row],
-            odd=None if odd[row] < 0 else odd[row],
-            seed_labels=seed_labels[row],
-            certificates=None,
-        )
-        for row, entry in enumerate(entries)
-    ]
+    judged = zip(entries, judgements(scores, seed_scores, oracle), strict=True)
+    return [replace(entry.record, **fields, certificates=None) for entry, fields in judged]
 
 
 def persists(finding: Finding, oracle: Oracle) -> bool:
