@@ -12,7 +12,7 @@ from deepxplore_py.errors import ModelError
 from deepxplore_py.models.training.recipe import Recipe
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
-"""Maps (network, a float32 batch in units, its labels) to the number to descend."""
+"""Maps (network, a batch in units, its labels) to the number to descend."""
 
 
 def cross_entropy(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
@@ -56,18 +56,30 @@ def fit(
     with seeded(seed, device), torch.enable_grad():
         for epoch in range(1, recipe.epochs + 1):
             network.train()
-            for rows in torch.randperm(len(x)).tensor_split(recipe.batches(len(x))):
-                value = loss(network, units(x[rows].to(device)).float(), y[rows].to(device))
+            for inputs, labels in shuffled(x, y, recipe, device):
+                value = loss(network, inputs, labels)
                 descent.zero_grad()
                 value.backward()
                 descent.step()
                 schedule.step()
-            if not value.isfinite():
-                raise ModelError("Training diverged. Lower the learning rate.")
+            check_finite(value)
             network.eval()
             if after_epoch:
                 after_epoch(epoch)
     descent.zero_grad()
+
+
+def shuffled(
+    x: Tensor, y: Tensor, recipe: Recipe, device: torch.device | str
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """One epoch's batches, in units."""
+    for rows in torch.randperm(len(x)).tensor_split(recipe.batches(len(x))):
+        yield units(x[rows].to(device)), y[rows].to(device)
+
+
+def check_finite(loss: Tensor) -> None:
+    if not loss.isfinite():
+        raise ModelError("Training diverged: the loss is not finite. Lower the learning rate.")
 
 
 def _adamw(weights: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:

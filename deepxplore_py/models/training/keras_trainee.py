@@ -1,0 +1,120 @@
+"""The Keras training loop, and training a copy of a Keras model."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepxplore_py.errors import require
+from deepxplore_py.models.adapter import WhiteboxAdapter
+from deepxplore_py.models.load import with_network
+from deepxplore_py.models.runtime import first_output
+from deepxplore_py.models.spec import ModelSpec
+from deepxplore_py.models.tf_sites import tf
+from deepxplore_py.models.training.base import Batch, Loop, Trainee
+from deepxplore_py.models.training.recipe import Recipe
+from deepxplore_py.models.training.torch_loop import check_finite, seeded, shuffled
+
+keras = require("keras", "tensorflow")
+
+
+class KerasTrainee(Trainee):
+    def __init__(self, original: WhiteboxAdapter, fresh_seed: int | None) -> None:
+        with _seeded_layers(fresh_seed or 0):
+            self.network = _clone(original.network)
+            self.network(original.example.cpu().numpy())  # This builds a subclassed model.
+        for ours, theirs in zip(self.network.weights, original.network.weights, strict=True):
+            if fresh_seed is None or not (theirs.trainable or "moving_" in theirs.name):
+                ours.assign(theirs)
+        self.model = cast(WhiteboxAdapter, with_network(original, self.network))
+        self.weights = self.network.trainable_variables
+
+    def fit(
+        self, x: Tensor, y: Tensor, recipe: Recipe, *, seed: int, batch: Batch | None = None
+    ) -> None:
+        device, step = self.model.example.device, 0
+        with seeded(seed, device):
+            for _ in range(recipe.epochs):
+                for inputs, labels in shuffled(x, y, recipe, device):
+                    inputs, labels = batch(inputs, labels) if batch else (inputs, labels)
+                    rate = recipe.learning_rate * recipe.rate(step, len(x))
+                    array = self.model.preprocess(inputs).float().contiguous().cpu().numpy()
+                    loss = self._step(array, labels.cpu().numpy(), rate, recipe.weight_decay)
+                    step += 1
+                check_finite(torch.tensor(float(loss)))
+
+    @cached_property
+    def _step(self) -> Any:
+        """One step of AdamW. It is traced once, and so keeps its moments from fit to fit."""
+        optimizer = keras.optimizers.Adam(epsilon=1e-8)
+        optimizer.build(self.weights)
+
+        def step(x: Any, y: Any, rate: Any, decay: Any) -> Any:
+            with tf.GradientTape() as tape:
+                losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, self._logits(x))
+                loss = tf.reduce_mean(losses) + sum(self.network.losses)
+            optimizer.learning_rate = rate
+            for weight in self.weights:
+                weight.assign(weight * tf.cast(1 - rate * decay, weight.dtype))
+            gradients = tape.gradient(loss, self.weights, unconnected_gradients="zero")
+            optimizer.apply(gradients, self.weights)
+            return loss
+
+        inputs = tf.TensorSpec([None, *self.model.example.shape[1:]])
+        labels, number = tf.TensorSpec([None], tf.int64), tf.TensorSpec([])
+        return tf.function(step, input_signature=[inputs, labels, number, number])
+
+    def _logits(self, x: Any) -> Any:
+        outputs = tf.cast(first_output(self.network(x, training=True)), tf.float32)
+        outputs = tf.reshape(outputs, [tf.shape(x)[0], -1])
+        if self.model.kind != "probabilities":
+            return tf.pad(outputs, [[0, 0], [int(self.model.binary), 0]])
+        outputs = tf.concat([1 - outputs, outputs], 1) if self.model.binary else outputs
+        return tf.math.log(tf.maximum(outputs, 1e-30))
+
+    def _hand_over(self, loop: Loop, x: Tensor, y: Tensor, seed: int) -> None:
+        with _seeded_layers(seed):
+            loop(self.network, x.contiguous().numpy(), y.numpy())
+
+    def save(self, stem: Path) -> ModelSpec:
+        if self.model.spec.factory:  # Its code may define layers that no file can.
+            self.network.save_weights(f"{stem}.weights.h5")
+            return self.spec(self.model.spec.source, weights=f"{stem}.weights.h5")
+        self.network.save(f"{stem}.keras")
+        return self.spec(f"{stem}.keras")
+
+
+def tf_dataset(x: np.ndarray, y: np.ndarray) -> Any:
+    """Stored inputs as a `tf.data.Dataset` of (input in units, label)."""
+    data = tf.data.Dataset.from_tensor_slices((x, y))
+    scale = 255 if x.ndim == 4 else 1
+    return data.map(lambda x, y: (tf.cast(x, tf.float32) / scale, y))
+
+
+def _clone(network: Any) -> Any:
+    """The same layers with new weights. Layers that training cannot change are shared."""
+
+    def clone_layer(layer: Any) -> Any:
+        fixed = isinstance(layer, keras.layers.Lambda | keras.layers.Normalization)
+        return layer if fixed else type(layer).from_config(layer.get_config())
+
+    if not isinstance(network, keras.Sequential | keras.Function):
+        return clone_layer(network)
+    return keras.models.clone_model(network, clone_function=clone_layer, recursive=True)
+
+
+@contextmanager
+def _seeded_layers(seed: int) -> Iterator[None]:
+    """Keras draws the seeds of new initialisers and dropout layers from Python's stream."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
