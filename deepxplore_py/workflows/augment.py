@@ -1,0 +1,194 @@
+"""`augment`: a run's findings as a labelled training set."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepxplore_py.data import Dataset, save_input, units
+from deepxplore_py.errors import RunError, UsageError
+from deepxplore_py.runs import Finding, Run, open_run
+from deepxplore_py.runs.records import Answer
+from deepxplore_py.workflows.output import new_folder, reporting, write_csv, write_npz
+from deepxplore_py.workflows.prepare import tell
+from deepxplore_py.workflows.progress import progress
+
+LabelSource = Literal["true", "agreed", "vote"]
+
+_LABELLED_BY = {
+    "true": "the seed's true label",
+    "agreed": "the models' agreed answer on the seed",
+    "vote": "the models' majority vote",
+}
+_FOLDER_NAME = re.compile(r"[^\W_][\w ,()'&+-]{0,79}(?<! )")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where one input of a training set came from."""
+
+    id: str
+    """The finding's, in the run."""
+    seed_index: int
+    seed_source: str
+    """The seed's path within its image folder, if it came from one."""
+    constraint: str
+    label_source: LabelSource
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainingSet(torch.utils.data.Dataset):
+    """A torch Dataset of (input, label): float32 (C, H, W) pixels in 0..1, or a feature row."""
+
+    data: Dataset
+    """`x` and `y` as NumPy arrays, with the class and feature names."""
+    origins: list[Origin]
+    ties: int
+    """Findings that were left out because no label had the most votes."""
+    path: Path | None = None
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
+        assert self.data.y is not None
+        label = torch.as_tensor(self.data.y[row])
+        x = units(self.data.batch(np.array([row]))[0]).float()
+        return x, label.float() if label.is_floating_point() else label
+
+    def to_tf(self) -> Any:
+        """The same pairs as a `tf.data.Dataset`, with channels last."""
+        from deepxplore_py.models.training.keras_trainee import tf_dataset
+
+        assert self.data.y is not None
+        return tf_dataset(self.data.x, self.data.y)
+
+    def __repr__(self) -> str:
+        return f"<TrainingSet of {len(self)} inputs>"
+
+    def __str__(self) -> str:
+        sources = Counter(origin.label_source for origin in self.origins)
+        lines = [f"{len(self):,} inputs" + (f" are in {self.path}." if self.path else ".")]
+        lines += [f"{n:,} labelled by {_LABELLED_BY[source]}." for source, n in sources.items()]
+        return "\n".join(lines + [f"{self.ties:,} left out as ties."] * ("vote" in sources))
+
+
+def augment(
+    run: str | os.PathLike[str] | Run,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    label: Literal["seed", "vote"] = "seed",
+) -> TrainingSet:
+    """Label a run's findings for training.
+
+    Args:
+        out: A new .npz file, or a new folder for class folders of images. None writes nothing.
+        label: "seed" takes the seed's true label if it is known, or else the models' agreed
+            answer on the seed. "vote" takes the majority's answer on the finding itself.
+    """
+    run = open_run(run)
+    regression = run.manifest.settings.get("tolerance") is not None
+    _check_label(run, label, regression)
+    as_folders = out is not None and _is_folder(Path(out), run, regression)
+    labelled = [(f, _vote(f) if label == "vote" else _of_seed(f)) for f in run.findings]
+    kept = [(finding, *answer) for finding, answer in labelled if answer]
+    if not kept:
+        cause = "its findings are all ties" if labelled else "it has no findings"
+        raise RunError(f"There is nothing to train on in {run.path}: {cause}.")
+    findings, y, sources = zip(*kept, strict=True)
+    data = Dataset(
+        x=_inputs(run, findings),
+        y=np.array(y, np.float64 if regression else np.int64),
+        index=np.arange(len(y)),
+        class_names=tuple(run.manifest.data.class_names),
+        features=tuple(run.features),
+    )
+    origins = [
+        Origin(f.id, f.seed_index, f.source or "", f.constraint or "", source)
+        for f, source in zip(findings, sources, strict=True)
+    ]
+    result = TrainingSet(data, origins, len(labelled) - len(kept))
+    if out is None:
+        return result
+    with reporting(Path(out)):
+        (_write_folders if as_folders else _write_archive)(result, Path(out))
+    return replace(result, path=Path(out))
+
+
+def _check_label(run: Run, label: str, regression: bool) -> None:
+    if label not in ("seed", "vote"):
+        raise UsageError(f"--label is {label!r}. It must be seed or vote.")
+    if label == "vote" and (regression or len(run.manifest.models) < 3):
+        raise UsageError("A majority vote needs three or more classifiers. Drop --label vote.")
+
+
+def _is_folder(out: Path, run: Run, regression: bool) -> bool:
+    if out.suffix.lower() == ".npz":
+        return False
+    shape = run.manifest.data.shape
+    if regression or len(shape) != 3 or shape[0] not in (1, 3):
+        raise UsageError("Class folders hold grey or RGB images with classes. Give --out FILE.npz.")
+    if out.suffix.lower() in (".csv", ".npy", ".tsv", ".zip"):
+        raise UsageError(f"Cannot write a {out.suffix} file. Give --out FILE.npz, or a folder.")
+    return True
+
+
+def _of_seed(finding: Finding) -> tuple[Answer, LabelSource]:
+    if finding.true_label is not None:
+        return finding.true_label, "true"
+    # Classifiers gave the seed one answer. Regressors gave answers within the tolerance.
+    return np.mean(finding.seed_labels, 0).tolist(), "agreed"
+
+
+def _vote(finding: Finding) -> tuple[Answer, LabelSource] | None:
+    (label, votes), *others = Counter(finding.labels).most_common(2)
+    return None if others and others[0][1] == votes else (label, "vote")
+
+
+def _inputs(run: Run, findings: Sequence[Finding]) -> np.ndarray:
+    inputs = []
+    with progress("Reading", len(findings)) as advance:
+        for finding in findings:
+            inputs.append(run.input(finding))
+            advance(1)
+    return np.stack(inputs)
+
+
+def _write_archive(result: TrainingSet, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    names = [field.name for field in fields(Origin)]
+    provenance = {name: np.array([getattr(o, name) for o in result.origins]) for name in names}
+    write_npz(path, result.data, **provenance)
+
+
+def _write_folders(result: TrainingSet, out: Path) -> None:
+    data, rows = result.data, []
+    assert data.y is not None
+    names = _folder_names(data.class_names, int(data.y.max()) + 1)
+    with new_folder(out):
+        for name in names:
+            (out / name).mkdir()
+        for row, (x, label) in enumerate(zip(data.x, data.y.tolist(), strict=True)):
+            file = save_input(out / names[label] / f"{row:06}", x).relative_to(out)
+            rows.append([file.as_posix(), label, *astuple(result.origins[row])])
+        write_csv(
+            out / "provenance.csv", ["file", "label", *(f.name for f in fields(Origin))], rows
+        )
+    if empty := len(names) - len(np.unique(data.y)):
+        tell([f"{empty} class folder(s) are empty. torchvision needs allow_empty=True for them."])
+
+
+def _folder_names(names: Sequence[str], classes: int) -> list[str]:
+    """Readers number folders in sorted order, so names serve only if that is the models' order."""
+    distinct = len({name.casefold() for name in names}) == len(names) >= classes
+    if distinct and list(names) == sorted(names) and all(map(_FOLDER_NAME.fullmatch, names)):
+        return list(names)
+    classes = max(classes, len(names))
+    return [str(label).zfill(len(str(classes - 1))) for label in range(classes)]

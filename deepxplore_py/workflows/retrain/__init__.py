@@ -1,0 +1,93 @@
+"""`retrain`: train copies of the models on what search finds, and measure what that gained."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from deepxplore_py.constraints import ConstraintSource, load_constraints
+from deepxplore_py.data import DataSource
+from deepxplore_py.data.images import SizeSource
+from deepxplore_py.data.labels import ClassSource
+from deepxplore_py.errors import UsageError
+from deepxplore_py.models import ModelSource, load_models
+from deepxplore_py.models.training import Loop
+from deepxplore_py.search import Settings
+from deepxplore_py.workflows.output import new_folder, reporting
+from deepxplore_py.workflows.prepare import prepare
+from deepxplore_py.workflows.progress import progress
+from deepxplore_py.workflows.retrain.holdout import labelled, read, read_holdout, split
+from deepxplore_py.workflows.retrain.methods import Method, Plan, Trainer
+from deepxplore_py.workflows.retrain.result import Measures, Retraining, measure
+from deepxplore_py.workflows.retrain.rounds import Searcher
+
+__all__ = ["Measures", "Retraining", "retrain"]
+
+
+def retrain(
+    models: Sequence[ModelSource],
+    data: DataSource,
+    *,
+    out: str | os.PathLike[str],
+    constraints: ConstraintSource | Sequence[ConstraintSource] = (),
+    holdout: DataSource | None = None,
+    num_seeds: int = 1000,
+    method: Method = "findings",
+    rounds: int | None = None,
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    train: Loop | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    check: bool = True,
+    size: SizeSource | None = None,
+    classes: ClassSource | None = None,
+    label_column: str | None = None,
+) -> Retraining:
+    """Fine-tune copies of classifiers, save them in `out`, and compare them with the originals.
+
+    Args:
+        data: Seeds, and clean samples to train on. It may lack labels.
+        holdout: Data to measure on. By default, a tenth of `data` is set aside.
+        num_seeds: How many held-out samples to search from, before and after.
+        method: "findings" repeats search and fine-tuning for `rounds`. "pgd" is adversarial
+            training, and "oat" and "oats" its once-for-all forms; they need a linf constraint.
+        epochs: Over each round's inputs, or for the other methods over `data`.
+        train: Your own loop, `train(network, x, y)`, to be called for each model and round.
+        size, classes, label_column: See `load_data`.
+    """
+    plan = Plan(method, rounds, epochs, learning_rate, train, seed)
+    if num_seeds < 1:
+        raise UsageError(f"--num-seeds is {num_seeds}. It must be 1 or more.")
+    with new_folder(out, data) as folder:
+        reading: dict[str, Any] = {"size": size, "classes": classes, "label_column": label_column}
+        samples = read(data, **reading)
+        searcher = Searcher(load_constraints(constraints, samples), Settings(seed=seed), device)
+        originals, samples = prepare(models, samples, device=device, check=check)
+        trainer = Trainer(originals, plan, searcher, folder)
+        held = None if holdout is None else read_holdout(holdout, samples, originals, **reading)
+        has_labels = (held or samples).y is not None
+        held = held and labelled(held, originals, device)
+        training, held = split(labelled(samples, originals, device), held, seed)
+        specs, added = trainer.run(training)
+        # What is measured is what was saved.
+        named = [replace(spec, name=old.name) for spec, old in zip(specs, originals, strict=True)]
+        measures = []
+        with progress("Measuring", 2) as advance:
+            for group in (originals, load_models(named, training, device=device)):
+                measures.append(measure(group, held, num_seeds, searcher))
+                advance(1)
+        result = Retraining(
+            path=folder,
+            models=list(map(str, specs)),
+            before=measures[0],
+            after=measures[1],
+            added=added,
+            holdout=len(held),
+            seeds=min(num_seeds, len(held)),
+            labelled=has_labels,
+        )
+        with reporting(folder):
+            (folder / "retrain.json").write_text(json.dumps(asdict(result), default=str, indent=2))
+        return result

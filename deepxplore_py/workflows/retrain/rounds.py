@@ -1,0 +1,97 @@
+"""Search and fine-tuning in turn. Findings go stale as models learn, so rounds are short."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from deepxplore_py.constraints import Constraint
+from deepxplore_py.data import Dataset
+from deepxplore_py.models import Model
+from deepxplore_py.models.training import Loop, Recipe, Trainee
+from deepxplore_py.search import Engine, Hits, Settings, Survey, shard_size
+
+SEEDS_PER_ROUND = 1500
+_REMEMBERED = 4000
+"""How many earlier findings each round trains on again, lest the models forget them."""
+_BATCH = 64
+
+Source = Callable[[Sequence[Model], Dataset, int], tuple[Tensor, Tensor]]
+"""Maps (models, a round's labelled seeds, the round's number) to raw inputs and their labels."""
+
+
+def learning_rate_for(copy: Trainee) -> float:
+    """What suits a LeNet would wreck a large network: a ResNet-18 gets a tenth of it."""
+    weights = sum(math.prod(weight.shape) for weight in copy.weights)
+    return 3e-3 * min(1, math.sqrt(1e5 / weights))
+
+
+@dataclass(frozen=True)
+class Searcher:
+    constraints: Sequence[Constraint]
+    settings: Settings
+    device: str
+
+    def search(
+        self, models: Sequence[Model], seeds: Dataset, stream: int
+    ) -> Iterator[tuple[Tensor, Survey, list[Hits]]]:
+        """For each shard: its labels, the models' answers, and the hits under each constraint."""
+        engine = Engine(models, self.settings, seeds.batch(slice(8), self.device))
+        size = shard_size(seeds.shape, torch.device(self.device))
+        for start in range(0, len(seeds), size):
+            shard = seeds.take(slice(start, start + size))
+            survey = engine.survey(shard.batch(slice(None), self.device))
+            hunts = (
+                engine.hunt(survey.seeds, constraint, stream, start, number)
+                for number, constraint in enumerate(self.constraints)
+            )
+            yield torch.tensor(shard.y, device=self.device), survey, [*map(engine.confirm, hunts)]
+
+    def findings(
+        self, models: Sequence[Model], seeds: Dataset, stream: int
+    ) -> tuple[Tensor, Tensor]:
+        """A `Source`: each finding gets its seed's label."""
+        x, y = [], []
+        for labels, survey, found in self.search(models, seeds, stream):
+            x += [hits.edits.x.cpu() for hits in found]
+            y += [labels[survey.agreed[hits.rows]].cpu() for hits in found]
+        return torch.cat(x), torch.cat(y)
+
+
+def fine_tune(
+    copies: Sequence[Trainee],
+    data: Dataset,
+    source: Source,
+    *,
+    rounds: int,
+    epochs: int = 1,
+    learning_rate: float | None = None,
+    loop: Loop | None = None,
+    seed: int = 0,
+) -> Iterator[int]:
+    """Train the copies on new inputs, earlier ones, and as many clean samples as those together.
+
+    Yields the number of new inputs after each round.
+    """
+    generator = torch.Generator().manual_seed(seed)
+
+    def draw(total: int, count: int) -> Tensor:
+        return torch.randperm(total, generator=generator)[:count]
+
+    old_x, old_y = data.batch(slice(0)), torch.empty(0, dtype=torch.long)
+    for number in range(rounds):
+        seeds = data.take(draw(len(data), SEEDS_PER_ROUND).numpy())
+        new_x, new_y = source([copy.model for copy in copies], seeds, number)
+        x, y = torch.cat([old_x, new_x]), torch.cat([old_y, new_y])
+        if len(x):
+            clean = data.take(draw(len(data), len(x)).numpy())
+            mixed = torch.cat([x, clean.batch(slice(None))]), torch.cat([y, torch.tensor(clean.y)])
+            for copy in copies:
+                rate = (learning_rate or learning_rate_for(copy)) * (1 - number / rounds)
+                recipe = Recipe(epochs=epochs, batch_size=_BATCH, learning_rate=rate)
+                copy.train(*mixed, loop or recipe, seed=seed * rounds + number)
+        kept = draw(len(x), _REMEMBERED)
+        old_x, old_y = x[kept], y[kept]
+        yield len(new_x)
