@@ -32,6 +32,8 @@ _WORK = 6e10
 """The multiplications of one pass. Neurons beyond that keep their interval bounds."""
 _CHUNK = 1 << 18
 """The coefficients that are carried back together: about what a core's cache holds."""
+_LARGEST = 1e25
+"""Past this, a coefficient that underflows could matter, and nothing is proved."""
 _PATCHES_PER_FORM = 4
 """About how many receptive fields are as large as a whole layer."""
 
@@ -57,6 +59,8 @@ def least_gaps(graph: Graph, region: Box, label: int, *, linear: bool = True) ->
             leads[label] += 1
             chunks = leads.split(bounds.chunk(output), 1)
             gaps = gaps.fmax(torch.cat([bounds.least(output, Forms(part)) for part in chunks]))
+        if not bounds.are_in_range():
+            gaps.fill_(math.nan)
         gaps[label] = math.inf
     return gaps
 
@@ -105,6 +109,10 @@ class _Bounds:
                 )
             self.known[node] = self._propagate(node)
             work += node.size * op.work()
+
+    def are_in_range(self) -> bool:
+        values = [part for z in self.known.values() for part in (z.lower, z.upper, z.magnitude)]
+        return bool(torch.cat(values).abs().max() < _LARGEST)
 
     def _propagate(self, node: Node) -> _Known:
         op, inputs = node.op, [self.known[source] for source in node.inputs]

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from deepxplore_py.data.dataset import units
-from deepxplore_py.models.adapter import WhiteboxAdapter, reason
+from deepxplore_py.models.adapter import WhiteboxAdapter
 from deepxplore_py.models.base import Model
 from deepxplore_py.models.graph.activations import SIGMOID
 from deepxplore_py.models.graph.ops import Dense, Graph, Linear, Node, Unsupported
 from deepxplore_py.models.graph.record import SOFTMAX, record
 from deepxplore_py.models.graph.tensorflow import in_torch
-from deepxplore_py.models.runtime import first_output
+from deepxplore_py.models.runtime import first_output, reason
 
 SLACK = 1e-4
 _PROBES = 3
@@ -97,16 +98,18 @@ def _probes(model: WhiteboxAdapter, example: Tensor) -> Tensor:
 
 def _function(model: WhiteboxAdapter, x: Tensor) -> Callable[[Tensor], Tensor]:
     """The model as torch code for one input."""
-    if model.framework != "torch":
-        network = in_torch(model.runtime.forward, model.preprocess(x))
-        return lambda x: network(model.preprocess(x))
-    others = (getattr(model.runtime, "batch", None) or 1) - 1
+    runtime: Any = model.runtime
+    others = (getattr(runtime, "batch", None) or 1) - 1
+
+    def prepared(x: Tensor) -> Tensor:
+        x = model.preprocess(x).to(model.preprocess.dtype)
+        return torch.cat([x, x.new_zeros(others, *x.shape[1:])]) if others else x
+
+    network = model.network if model.framework == "torch" else in_torch(runtime.call, prepared(x))
 
     def function(x: Tensor) -> Tensor:
-        x = model.preprocess(x).to(model.preprocess.dtype)
-        if not others:
-            return first_output(model.network(x))
-        return first_output(model.network(torch.cat([x, x.new_zeros(others, *x.shape[1:])])))[0]
+        outputs = first_output(network(prepared(x)))
+        return outputs[0] if others else outputs
 
     return function
 

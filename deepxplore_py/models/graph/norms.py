@@ -44,7 +44,7 @@ def conv_norm(
         return bound
     # A real kernel needs half of the frequencies, and no matrix is cheaper than its overhead.
     cost = groups * max(outputs * inputs * min(outputs, inputs), 1000) / 2
-    affordable = int(math.sqrt(work / cost))
+    affordable = int(math.sqrt(min(work / cost, 1e18)))
     if affordable <= max(taps):
         return bound
     grids = [_grid(*axis, affordable) for axis in zip(size, taps, stride, strict=True)]

@@ -106,15 +106,19 @@ class _Recorder(TorchDispatchMode):
             if result is NotImplemented:
                 self.refuse(_BRANCHING if name == "_local_scalar_dense" else name)
             return result
-        result = func(*args, **kwargs)
-        first, *others = pytree.tree_leaves(result)
         try:
-            operands, options = pytree.tree_map_only(Tensor, self._operand, (args, kwargs))
-            self.write(first, rule(Call(func, first.shape), *operands, **options))
+            return self._apply(rule, func, args, kwargs)
         except Unsupported as error:
             self.refuse(str(error))
         except (TypeError, ValueError, RuntimeError, AttributeError, IndexError):
             self.refuse(f"this form of {name}")
+
+    def _apply(self, rule: Callable[..., Value], func: Any, args: Any, kwargs: Any) -> Any:
+        # The operands are read first, because the op may overwrite one.
+        operands, options = pytree.tree_map_only(Tensor, self._operand, (args, kwargs))
+        result = func(*args, **kwargs)
+        first, *others = pytree.tree_leaves(result)
+        self.write(first, rule(Call(func, first.shape), *operands, **options))
         self._memory.update({other.untyped_storage(): None for other in others})
         return result
 
