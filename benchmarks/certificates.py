@@ -52,6 +52,7 @@ def measure_margins() -> Iterator[Line]:
             peer = foolbox.PyTorchModel(model.network[:-1].eval(), (0, 1))
             labels = model.predict(x).argmax(1)
             attack(peer, units(x[:2]), labels[:2], epsilons=None)
+            margins(model, x[:2], norm=norm)
             ours, seconds = timed(partial(margins, model, x, norm=norm))
             (_, found, _), theirs = timed(partial(attack, peer, units(x), labels, epsilons=None))
             median, rival = (

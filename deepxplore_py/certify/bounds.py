@@ -30,11 +30,11 @@ from deepxplore_py.models.graph.ops import (
 
 _WORK = 6e10
 """The multiplications of one pass. Neurons beyond that keep their interval bounds."""
-_CHUNK = 1 << 18
-"""The coefficients that are carried back together: about what a core's cache holds."""
+_CHUNK = 1 << 19
+"""The coefficients that are carried back together."""
 _LARGEST = 1e25
 """Past this, a coefficient that underflows could matter, and nothing is proved."""
-_PATCHES_PER_FORM = 4
+_PATCHES_PER_FORM = 6
 """About how many receptive fields are as large as a whole layer."""
 
 
@@ -51,6 +51,8 @@ def least_gaps(graph: Graph, region: Box, label: int, *, linear: bool = True) ->
 
     Without `linear`, only intervals are propagated. NaN stands for no bound.
     """
+    # Once glibc has freed a block this large, it reuses smaller ones without page faults.
+    torch.empty(30 << 20, dtype=torch.uint8)
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         bounds, output = _Bounds(graph, region, linear), graph.nodes[-1]
         gaps = bounds.known[output].lower[label] - bounds.known[output].upper

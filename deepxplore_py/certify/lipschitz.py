@@ -13,7 +13,8 @@ from torch.nn import functional as F
 
 from deepxplore_py.certify.ellipsoid import distances, is_affordable, reach
 from deepxplore_py.data import units
-from deepxplore_py.models import Model, Whitebox
+from deepxplore_py.models import Whitebox
+from deepxplore_py.models.graph import Lowered
 from deepxplore_py.models.graph.norms import ROUND_UP, matrix_norm
 from deepxplore_py.models.graph.ops import Activation, Graph, Linear, MaxPool, Node
 
@@ -72,12 +73,14 @@ def _chains(graph: Graph) -> list[list[Node]]:
     return list(ends.values())
 
 
-def steepest_slope(model: Model, x: Tensor) -> float | None:
+def steepest_slope(lowered: Lowered, x: Tensor) -> float | None:
     """The largest gradient norm found near a batch, over unit combinations of the logits.
 
     This is a lower bound on the Lipschitz constant, to judge the upper bound by.
     """
-    if not isinstance(model, Whitebox):
+    model = lowered.model
+    # Gradients of probabilities with no softmax behind them are those of their logarithms.
+    if not isinstance(model, Whitebox) or (model.kind == "probabilities" and not lowered.squashed):
         return None
     x = units(x)
     weights = F.one_hot(model.predict(x).argmax(1), model.outputs).float()

@@ -14,7 +14,7 @@ from deepxplore_py.models.graph import slack
 
 Norm = Literal["l2", "linf"]
 
-STEPS = 48
+STEPS = 36
 _PULL = {"l2": (0.7, 0.03), "linf": (1.0, 0.05)}
 """The first and last step along the boundary, as a share of the distance."""
 _SCOUTING_STEPS = 3

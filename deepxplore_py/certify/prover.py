@@ -115,13 +115,7 @@ class Prover:
         self, x: Tensor, lower: Tensor, upper: Tensor, labels: Tensor, method: Method = "bounds"
     ) -> Tensor:
         """Whether each label is proved on its whole box. `x` is a point in or near the box."""
-        if not lower.shape == upper.shape == x.shape or labels.shape != (len(x),):
-            raise UsageError("Give one label for each box, and two corners of the inputs' shape.")
         lower, upper = (exact_units(corner).flatten(1) for corner in (lower, upper))
-        if not (lower <= upper).all():
-            raise UsageError(
-                "A box is empty or holds NaN. Each lower limit must be at most its upper."
-            )
         proved = torch.zeros(len(x), dtype=torch.bool, device=x.device)
         if not (self.lowered and self.lipschitz and len(x)):
             return proved
@@ -130,7 +124,7 @@ class Prover:
         linear = method == "bounds" and not self.linear_reason
         rows = (torch.ones_like(proved) if linear else self._has_a_chance(x, reach)).nonzero()[:, 0]
         own, gaps, slacks = self.lowered.gaps(x[rows])
-        possible = (own == labels[rows]) & (gaps > 0).all(1)
+        possible = (own == labels[rows]) & (gaps > 0).all(1) & (lower <= upper).all(1)[rows]
         easy = possible & (reach[rows] < self.lipschitz.radius(own, gaps))
         proved[rows] = easy
         for i in (possible & ~easy).nonzero()[:, 0] if linear else ():
@@ -158,8 +152,10 @@ def keeps_label(model: Model, lower: Tensor, upper: Tensor, labels: Tensor) -> T
 
     False means "not proved". The model may keep the label all the same.
     """
-    if lower.shape != upper.shape:
-        raise UsageError("Give two corners of one shape for each box.")
+    if lower.shape != upper.shape or labels.shape != lower.shape[:1]:
+        raise UsageError("Give each box two corners of one shape, and one label.")
     middle = (exact_units(lower) + exact_units(upper)) / 2
+    if not ((lower <= upper) & middle.isfinite()).all():
+        raise UsageError("A box must be finite, and each lower limit at most its upper one.")
     middle = middle.float() if middle.ndim == 4 else middle
     return Prover(model, middle).keeps_label(middle, lower, upper, labels)

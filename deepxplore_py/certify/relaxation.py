@@ -46,19 +46,6 @@ def relax(
     return Lines(below.slopes, low), Lines(above.slopes, high)
 
 
-def _relax_activation(op: Activation, lower: Tensor, upper: Tensor) -> tuple[Lines, Lines]:
-    middle, step = (lower + upper) / 2, (upper - lower) * 1e-4
-    below, above = [], []
-    for a, b in ((lower, upper), (middle - step, middle + step)):
-        slope = ((op(b) - op(a)) / (b - a)).nan_to_num(0).clamp(*op.slopes)
-        for lines, offset in zip((below, above), _offsets(op, slope, lower, upper), strict=True):
-            lines.append(torch.stack([slope, offset, slope * middle + offset]))
-    # Of the lines parallel to the chord and to the tangent, take the tighter in the middle.
-    low = below[0].where(below[0][2] > below[1][2], below[1])
-    high = above[0].where(above[0][2] < above[1][2], above[1])
-    return Lines(low[:1], low[1]), Lines(high[:1], high[1])
-
-
 def image(op: Activation | MaxPool, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
     """An interval that holds the op's outputs."""
     if isinstance(op, MaxPool) or op.slopes[0] >= 0:
@@ -79,6 +66,20 @@ def looseness(op: Activation | MaxPool, lower: Tensor, upper: Tensor) -> Tensor:
     return op.window.crop(op.window.spread(taps))[:, 0]
 
 
+def _relax_activation(op: Activation, lower: Tensor, upper: Tensor) -> tuple[Lines, Lines]:
+    """Of the lines parallel to the chord and to the tangent, those tighter in the middle."""
+    middle, step = (lower + upper) / 2, (upper - lower) * 1e-4
+    starts, ends = torch.stack([lower, middle - step]), torch.stack([upper, middle + step])
+    slopes = ((op(ends) - op(starts)) / (ends - starts)).nan_to_num(0).clamp(*op.slopes)
+    lows, highs = _offsets(op, slopes[:, None], lower, upper)
+    below = (slopes * middle + lows).max(0, keepdim=True).indices
+    above = (slopes * middle + highs).min(0, keepdim=True).indices
+    return (
+        Lines(slopes.gather(0, below), lows.gather(0, below)[0]),
+        Lines(slopes.gather(0, above), highs.gather(0, above)[0]),
+    )
+
+
 def _offsets(op: Activation, slope: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
     """Bounds on `op(z) - slope * z`, from its values on a grid that holds every kink."""
     cells = _CELLS if op.curvature else 1
@@ -87,7 +88,7 @@ def _offsets(op: Activation, slope: Tensor, lower: Tensor, upper: Tensor) -> tup
     grid = torch.cat([torch.lerp(lower, upper, shares), kinks])
     values, width = op(grid) - slope * grid, (upper - lower) / cells
     between = (op.curvature * width**2 / 8).minimum((op.slopes[1] - op.slopes[0]) * width / 4)
-    return values.amin(0) - between, values.amax(0) + between
+    return values.amin(-2) - between, values.amax(-2) + between
 
 
 def _taps(op: MaxPool, values: Tensor) -> Tensor:

@@ -143,12 +143,12 @@ def _proved(
         labels += model.predict(x).argmax(1).tolist()
         certificates += certify_batch(prover, x, norm, "bounds" if linear else "lipschitz", STEPS)
         advance(len(x))
+    first = next(_batches(data, _BATCH_VALUES, device))
     return ModelCertificates(
         name=model.name,
         inputs=_for_inputs(data, labels, certificates),
         lipschitz=prover.constant,
-        gradient_norm=prover.constant
-        and steepest_slope(model, next(_batches(data, _BATCH_VALUES, device))),
+        gradient_norm=steepest_slope(prover.lowered, first) if prover.lowered else None,
         layers=prover.lipschitz.layers if prover.lipschitz else (),
         reason=prover.reason,
         linear_reason=prover.linear_reason if linear and not prover.reason else None,

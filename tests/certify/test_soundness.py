@@ -71,7 +71,19 @@ BLOCKS = {
     "tanh_gelu": lambda c: nn.GELU("tanh"),
     "abs": lambda c: torch.abs,
 }
-for name in "ReLU ReLU6 LeakyReLU ELU SELU GELU SiLU Tanh Softplus Hardswish Hardsigmoid".split():
+for name in [
+    "ReLU",
+    "ReLU6",
+    "LeakyReLU",
+    "ELU",
+    "SELU",
+    "GELU",
+    "SiLU",
+    "Tanh",
+    "Softplus",
+    "Hardswish",
+    "Hardsigmoid",
+]:
     BLOCKS[name] = lambda c, name=name: getattr(nn, name)()
 
 
@@ -169,7 +181,7 @@ def test_float32_forms_never_prove_more_than_float64_ones(module, load, monkeypa
 @pytest.mark.parametrize("pool", [nn.MaxPool2d(2), nn.MaxPool2d(2, 1), nn.MaxPool2d(3, 1, 1)])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_ellipsoid_holds_for_the_worst_slopes_that_a_pool_can_have(pool, seed, load):
-    """With weights of one sign, and one hot pixel or all, the product of norms is nearly reached."""
+    """With weights of one sign, the bound is nearly reached."""
     torch.manual_seed(seed)
     first = nn.Conv2d(1, 2, 1 + seed % 2, bias=False)
     width = pool(first(torch.zeros(1, 1, 4, 4))).numel()

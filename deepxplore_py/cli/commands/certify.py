@@ -73,7 +73,7 @@ def _heading(result: "CertifyResult") -> Iterator[str]:
     unit = "pixel units of 0 to 1" if result.is_image else "feature units"
     yield f"{_NORM_NAMES[result.norm]} distance to the decision boundary, in {unit}"
     if noise := result.smoothing:
-        yield f"These radii are of the smoothed classifier (sigma {noise.sigma:g}), not of the model."
+        yield f"Radii are of the smoothed classifier (sigma {noise.sigma:g}), not of the model."
         yield f"Each holds with confidence {1 - noise.alpha:g}, from {noise.samples:,} samples."
     else:
         yield "Within the radius no label changes; at the margin lies a counterexample."
@@ -95,7 +95,7 @@ def _distances(model: "ModelCertificates", result: "CertifyResult") -> Iterator[
         yield from table(["", "inputs", "median", "mean", "standard error"], rows)
     radii = [one.radius for one in model.inputs if one.radius]
     if result.is_image and (small := sum(radius < 1 / LEVELS for radius in radii)):
-        yield f"{small:,} of {len(radii):,} radii are under one grey level: they hold no other 8-bit image."
+        yield f"{small:,} of {len(radii):,} radii are under one grey level: too small to matter."
 
 
 def _figures(summary: "Summary") -> list[str]:

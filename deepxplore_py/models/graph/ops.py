@@ -147,7 +147,7 @@ class Window:
     def gather(self, x: Tensor, padding: float) -> Tensor:
         """What each tap of each window reads from a batch: (taps, N, windows)."""
         padded = self.pad(x, padding)
-        return torch.stack([padded[..., *tap] for tap in self._taps(self.target[1:])]).flatten(2)
+        return torch.stack([padded[:, :, *tap] for tap in self._taps(self.target[1:])]).flatten(2)
 
     def spread(self, taps: Iterable[Tensor]) -> Tensor:
         """Sum each tap's (C, h, w, forms) coefficients onto the block of input that they read."""
@@ -161,7 +161,8 @@ class Window:
 
     def crop(self, block: Tensor) -> Tensor:
         """The spread of a whole output, as flat forms over the input."""
-        return F.pad(block, [0, 0, *(-edge for edge in self.edges())]).flatten(0, 2)
+        edges = [-edge for edge in self.edges()]
+        return (F.pad(block, [0, 0, *edges]) if any(edges) else block).flatten(0, 2)
 
 
 @dataclass(frozen=True, eq=False)

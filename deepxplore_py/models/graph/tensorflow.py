@@ -73,7 +73,8 @@ def _padded(
     op: Any, x: Tensor, kernel: Sequence[int], dilation: Sequence[int] = (1, 1)
 ) -> tuple[Tensor, list[int]]:
     """The input with channels first, and the padding that the op adds, in torch's order."""
-    x, padding, edges = _channels_first(op, x), op.get_attr("padding"), []
+    x, padding = _channels_first(op, x), op.get_attr("padding")
+    edges: list[int] = []
     if padding == b"EXPLICIT":
         raise Unsupported(f"{op.type} with explicit padding")
     for n, taps, stride, gap in zip(

@@ -54,10 +54,10 @@ class Value:
         return replace(self, index=move(self.index), scale=move(self.scale), shift=move(self.shift))
 
     def affine(self, scale: Tensor | float, shift: Tensor | float = 0.0) -> "Value":
-        index, scale, shift = torch.broadcast_tensors(
+        index, scales, shifts = torch.broadcast_tensors(
             self.index, self.scale * scale, self.shift * scale + shift
         )
-        return replace(self, index=index, scale=scale, shift=shift)
+        return replace(self, index=index, scale=scales, shift=shifts)
 
     def reshape(self, *shape: int) -> "Value":
         return self.map(lambda part: part.reshape(shape))
