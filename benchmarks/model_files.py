@@ -16,6 +16,7 @@ from deepxplore_py.errors import ModelError
 from deepxplore_py.models import Model, Whitebox, check_models, load_models
 
 MNIST, CIFAR, PDF = "mnist/test.npz", "cifar10/test.npz", "pdf/contagio.npz"
+DIGITS = "the 8x8 digits of scikit-learn"
 OVAL = "mean=0.485/0.456/0.406,std=0.225"
 RESNET = "mean=0.4914/0.4822/0.4465,std=0.2471/0.2435/0.2616"
 IMAGENET = "mean=0.485/0.456/0.406,std=0.229/0.224/0.225"
@@ -26,8 +27,8 @@ SCALER = "scaler={data}/pdf/scaler.npz"
 class Case:
     file: str
     data: str
-    accuracy: float | None
-    """As listed, in percent; None for a file that must be refused."""
+    accuracy: float
+    """As listed, in percent."""
     options: str = ""
     factory: str = ""
     """What builds the network, for a file that holds weights only."""
@@ -76,7 +77,7 @@ CASES = [
     Case("misc/burn_mnist.pt", MNIST, 99.15, "mean=0.1307,std=0.3081", "model_files:BurnNet"),
     Case("misc/resnet20-12fca82f.th", CIFAR, 91.73, IMAGENET, "model_files:ResNet20"),
     Case("misc/kzarama_mnist.h5", MNIST, 99.40),
-    Case("misc/kzarama_digits8x8_keras2.keras", MNIST, None),
+    Case("misc/kzarama_digits8x8_keras2.keras", DIGITS, 99.67, "range=1.0625"),
 ]
 
 
@@ -131,6 +132,15 @@ class ResNet20(nn.Module):
         return self.linear(x.mean((2, 3)))
 
 
+def test_set(name: str, count: int | None = None) -> Dataset:
+    if name != DIGITS:
+        return load_data(data_dir() / name, count=count)
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()  # Its values run to 16, which becomes 240, and with the range 1.
+    return load_data(((digits.images * 15).astype("uint8"), digits.target), count=count)
+
+
 def accuracy(model: Model, data: Dataset) -> float:
     return 100 * (model.predict(data.batch(slice(None))).argmax(1).numpy() == data.y).mean()
 
@@ -142,7 +152,7 @@ def report(case: Case, data: Dataset) -> bool:
         check_models([model], data)
     except ModelError as error:
         print(f"{case.file:45} refused: {error}")
-        return case.accuracy is None
+        return False
     measured = accuracy(model, data)
     neurons = sum(layer.size for layer in model.layers) if isinstance(model, Whitebox) else "-"
     print(
@@ -153,7 +163,7 @@ def report(case: Case, data: Dataset) -> bool:
 
 
 def main() -> None:
-    sets = {name: load_data(data_dir() / name) for name in (MNIST, CIFAR, PDF)}
+    sets = {name: test_set(name) for name in (MNIST, CIFAR, PDF, DIGITS)}
     cases = [case for case in CASES if any(part in case.file for part in sys.argv[1:] or [""])]
     print(f"{'file':45} listed measured neurons outputs")
     missed = [case.file for case in cases if not report(case, sets[case.data])]

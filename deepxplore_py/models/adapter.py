@@ -181,7 +181,7 @@ def exact_cuda() -> Iterator[None]:
     cudnn = torch.backends.cudnn
     wanted = [
         (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
-        (cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (cudnn.conv, "fp32_precision", "ieee"),
         (cudnn.rnn, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
         (cudnn, "benchmark", False),
         (cudnn, "deterministic", True),

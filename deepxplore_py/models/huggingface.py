@@ -93,7 +93,7 @@ def matches_processor(preprocess: Preprocess, processor: Any) -> bool:
     card = Image.fromarray(blocks).resize((300, 240), Image.Resampling.BILINEAR)
     card = card.convert("L") if len(preprocess.mean) == 1 and preprocess.mean != (0,) else card
     theirs = processor(card, return_tensors="pt")["pixel_values"]
-    ours = preprocess(units(to_batch(np.atleast_3d(card)[None])))
+    ours = preprocess(units(to_batch(np.atleast_3d(np.array(card))[None])))
     level = preprocess.range / LEVELS / min(preprocess.std)
     return ours.shape == theirs.shape and bool((ours - theirs).abs().max() < 2 * level)
 

@@ -32,7 +32,9 @@ def load(spec: ModelSpec, device: torch.device) -> Runtime:
 
 def runtime_of(model: Any, device: torch.device, weights: Path | None = None) -> Runtime:
     if isinstance(model, nn.Module):
-        module = private_copy(model)
+        model = getattr(model, "_orig_mod", model)  # torch.compile would hide the calls.
+        parallel = isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel)
+        module = private_copy(model.module if parallel else model)
         if weights:
             torch_files.load_weights(module, weights)
         scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
@@ -44,7 +46,8 @@ def runtime_of(model: Any, device: torch.device, weights: Path | None = None) ->
     if weights:
         raise UsageError("weights= is for torch and Keras models. Load them in the factory.")
     # scikit-learn's estimators, and those that copy its interface.
-    function = getattr(model, "predict_proba", None) or getattr(model, "predict", model)
+    method = getattr(model, "predict_proba", None) or getattr(model, "predict", None)
+    function = model if callable(model) else method
     if not callable(function):
         raise ModelError(
             f"It is of type {type(model).__name__}. Give a torch module, a Keras model, "
@@ -101,5 +104,7 @@ def _built(source: Any) -> Any:
 
 
 def _is_keras(model: Any) -> bool:
-    keras = sys.modules.get("keras")
+    keras, legacy = sys.modules.get("keras"), sys.modules.get("tf_keras")
+    if legacy and isinstance(model, legacy.Model):
+        return True
     return bool(keras and isinstance(model, keras.Layer) and keras.config.backend() == "tensorflow")

@@ -48,7 +48,8 @@ class OnnxRuntime(Runtime):
             raise ModelError(f"It takes {len(inputs)} inputs ({names}). Export it with just one.")
         self._input, self._output = inputs[0].name, _scores(self._session.get_outputs())
         sizes = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape] or [None]
-        self._batch, self.shape = sizes[0], tuple(sizes[1:]) or None
+        self._declared_batch = self._batch = sizes[0]
+        self.shape = tuple(sizes[1:]) or None
         (declared,) = (tensor for tensor in model.graph.input if tensor.name == self._input)
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
         self.expect(self._dtype)
@@ -83,7 +84,9 @@ class OnnxRuntime(Runtime):
         model = _with_plain_names(self._model, self._output)
         with warnings.catch_warnings(action="ignore"):
             module = require("onnx2fx", "onnx").convert(model)
-        return twin_tracer(TorchRuntime(module, x.device), self, x, classifier)
+        # Without a batch size it tries a free one, and then 1.
+        batch = None if self._declared_batch == 1 else self._declared_batch
+        return twin_tracer(TorchRuntime(module, x.device, batch), self, x, classifier)
 
     def digest(self) -> str:
         return hashlib.sha256(self._model.SerializeToString()).hexdigest()

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -34,7 +35,8 @@ def private_copy(module: nn.Module) -> nn.Module:
         for value in vars(part).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(module, computed)
+    with torch.no_grad():
+        return copy.deepcopy(module, computed)
 
 
 class TorchRuntime(Runtime):
@@ -90,7 +92,7 @@ class TorchRuntime(Runtime):
         for value in self.module.state_dict().values():
             if isinstance(value, Tensor):
                 dense = value.dequantize() if value.is_quantized else value.to_dense()
-                digest.update(dense.cpu().flatten().view(torch.uint8).numpy())
+                digest.update(dense.cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -129,7 +131,9 @@ class TorchTracer(Tracer):
     def __init__(self, runtime: TorchRuntime, x: Tensor, classifier: bool) -> None:
         self._runtime, self.network = runtime, runtime.module
         self._survey(padded(x, runtime.batch)[: runtime.batch] if runtime.batch else x, classifier)
-        with torch.enable_grad():
+        with torch.enable_grad(), warnings.catch_warnings():
+            # Quantised operators only warn that their gradient is wrong.
+            warnings.filterwarnings("error", ".*autograd kernel was not registered")
             self.gradient(x[:2], lambda logits, _: logits[:, 0], None)
 
     def _survey(self, x: Tensor, classifier: bool) -> None:

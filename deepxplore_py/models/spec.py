@@ -87,6 +87,7 @@ class ModelSpec:
         def absolute(path: str | Path) -> Path:
             return (folder / Path(path).expanduser()).absolute()
 
+        changes: dict[str, Any]
         changes = {k: absolute(v) for k, v in self.options.items() if isinstance(v, Path)}
         source = self.source
         if self.path:
@@ -115,7 +116,8 @@ def format_options(options: Mapping[str, Any]) -> str:
 
 def _split(text: str) -> list[str]:
     """Cut before each `key=`, except within the path of a file that exists."""
-    parts, pieces = re.split(r",(?=\s*\w+\s*=)", text), []
+    parts = re.split(r",(?=\s*\w+\s*=)", text)
+    pieces: list[str] = []
     while parts:
         joined = [",".join(parts[:end]) for end in range(len(parts), 0, -1)]
         paths = [piece.partition("=")[2] if pieces else piece for piece in joined]

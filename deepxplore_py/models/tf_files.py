@@ -1,10 +1,13 @@
 """TensorFlow's files: .keras, .h5 and SavedModel."""
 
+import io
 import json
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -12,16 +15,17 @@ from torch import Tensor
 
 from deepxplore_py.errors import ModelError, require
 from deepxplore_py.models.live import runtime_of
-from deepxplore_py.models.runtime import Runtime, Tracer, agree
+from deepxplore_py.models.runtime import Runtime, Tracer, agree, reason
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.models.tf_runtime import TensorFlowRuntime
 from deepxplore_py.models.tf_sites import tf
 
 _STOCK_MODULE = re.compile(
-    r"builtins|keras|keras(\.src)?\.(activations|backend|constraints|dtype_policies|engine"
+    r"builtins|(tf_)?keras|(tf_)?keras(\.src)?\.(activations|backend|constraints|dtype_policies|engine"
     r"|initializers|layers|models|ops|quantizers|regularizers)(\.\w+)*"
 )
 _CARRIES_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
+_OLD_LAYERS = "_layer_checkpoint_dependencies"
 
 
 def load_keras(spec: ModelSpec, device: torch.device) -> Runtime:
@@ -34,16 +38,46 @@ def load_keras(spec: ModelSpec, device: torch.device) -> Runtime:
             "compile=False, safe_mode=False), with custom_objects if it has any."
         )
     try:
-        model = keras.models.load_model(path, compile=False, safe_mode=True)
+        with warnings.catch_warnings(action="ignore"), TemporaryDirectory() as folder:
+            if path.suffix == ".keras" and version.startswith("2"):
+                path = _upgraded(path, config, Path(folder) / path.name)
+            model = keras.models.load_model(path, compile=False, safe_mode=True)
     except (TypeError, ValueError) as error:
         if not version.startswith("2"):
             raise
         raise ModelError(
-            f"It was saved by Keras {version}, in a way that Keras 3 cannot read. To convert it: "
-            "pip install tf-keras, then in Python m = tf_keras.models.load_model(FILE), and "
-            "m.save('net.h5'), or m.export('net') for a SavedModel."
+            f"It was saved by Keras {version}, and Keras 3 cannot read it: {reason(error)}. "
+            "Open it with that version, or with tf_keras (pip install tf-keras), "
+            "call model.export('net'), and pass that folder."
         ) from error
     return runtime_of(model, device)
+
+
+def _upgraded(path: Path, config: Any, copy: Path) -> Path:
+    """A copy of a Keras 2 archive, with the names that Keras 3 looks for."""
+    for part in _dictionaries(config):
+        settings = part.get("config")
+        if "class_name" not in part or not isinstance(settings, dict):
+            continue
+        part["module"] = (part.get("module") or "keras").removeprefix("tf_")
+        shape = settings.pop("batch_input_shape", None)
+        if part["class_name"] == "InputLayer":
+            settings["batch_shape"] = shape
+        elif part["class_name"] == "BatchNormalization" and isinstance(settings["axis"], list):
+            (settings["axis"],) = settings["axis"]
+        elif part["class_name"] == "Functional":
+            part["module"] = "keras.src.models.functional"
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
+        weights = io.BytesIO(old.read("model.weights.h5"))
+        with require("h5py", "tensorflow").File(weights, "r+") as file:
+            groups: list[str] = []
+            file.visit(groups.append)
+            for name in reversed([name for name in groups if name.endswith(_OLD_LAYERS)]):
+                file.move(name, name.removesuffix(_OLD_LAYERS) + "layers")
+        new.writestr("model.weights.h5", weights.getvalue())
+        new.writestr("config.json", json.dumps(config))
+        new.writestr("metadata.json", old.read("metadata.json"))
+    return copy
 
 
 def _read_config(path: Path) -> tuple[Any, str]:
@@ -68,16 +102,20 @@ def _read_config(path: Path) -> tuple[Any, str]:
 
 def _foreign_parts(config: Any) -> Iterator[str]:
     """What in an architecture is more than Keras's own layers and their settings."""
-    if isinstance(config, dict):
-        kind, module = config.get("class_name"), config.get("module") or "keras"
+    for part in _dictionaries(config):
+        kind, module = part.get("class_name"), part.get("module") or "keras"
         if kind in _CARRIES_CODE or not _STOCK_MODULE.fullmatch(str(module)):
             yield f"a {kind}"
-        elif isinstance(config.get("vocabulary"), str):
+        elif isinstance(part.get("vocabulary"), str):
             yield "the path of a vocabulary"
+
+
+def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(config, dict):
+        yield config
         config = list(config.values())
-    if isinstance(config, list):
-        for part in config:
-            yield from _foreign_parts(part)
+    for part in config if isinstance(config, list) else ():
+        yield from _dictionaries(part)
 
 
 def load_saved_model(spec: ModelSpec, device: torch.device) -> Runtime:
@@ -131,6 +169,9 @@ class SavedModelRuntime(TensorFlowRuntime):
 
         function = convert_variables_to_constants_v2(self._signature, lower_control_flow=False)
         graph, names = function.graph.as_graph_def(), [output.name for output in function.outputs]
+
+        for node in graph.node:  # A custom gradient cannot be imported; the plain one serves.
+            node.attr.pop("_gradient_op_type", None)
 
         def call(x: Any) -> Any:
             inputs = {function.inputs[0].name: _cast(x, self._tensor.dtype)}

@@ -54,7 +54,7 @@ class TensorFlowRuntime(Runtime):
     def run(self, x: Tensor) -> Tensor:
         return as_rows(self._predict(x)[0], len(x))
 
-    def tracer(self, x: Tensor, classifier: bool) -> Tracer:
+    def tracer(self, x: Tensor, classifier: bool) -> Tracer | None:
         return TensorFlowTracer(self, x, classifier)
 
     def forward(self, x: Any) -> Any:
@@ -192,7 +192,7 @@ class TensorFlowTracer(Tracer):
         slopes = [tf.reshape(slope, tf.shape(logits))] + [
             tf.cond(
                 chosen == i,
-                lambda y=y: _unpool(*y, values[2:], pooled),
+                lambda y=y: _unpool(y[0], y[1], values[2:], pooled),
                 lambda y=y: tf.zeros_like(y[0]),
             )
             for i, y in enumerate(layers)

@@ -83,10 +83,11 @@ def _watching(network: Any, graph: Any, spans: list[tuple[int, int, Site]]) -> I
 
         def call(*args: Any, **kwargs: Any) -> Any:
             first, output = graph.version, original(*args, **kwargs)
+            last = graph.version
             if getattr(output, "graph", None) is graph:  # Not within a loop or a branch.
                 first_axis = getattr(layer, "data_format", None) == "channels_first"
                 site = Site("layer", layer.name, 1 if first_axis else -1, output, output)
-                spans.append((first, graph.version, site))
+                spans.append((first, last, site))
             return output
 
         return call

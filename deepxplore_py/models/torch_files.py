@@ -4,7 +4,6 @@ import argparse
 import pickle
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from deepxplore_py.models.runtime import Runtime, Tracer, first_output, padded, 
 from deepxplore_py.models.spec import ModelSpec
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_PLAIN_DATA = [
+_PLAIN_DATA: list[Any] = [
     argparse.Namespace,
     np.float64().__reduce__()[0],
     np.dtype,
@@ -83,8 +82,7 @@ def load_once_for_all(spec: ModelSpec, device: torch.device) -> Runtime:
 
 
 def refuse_checkpoint(spec: ModelSpec, device: torch.device) -> Runtime:
-    with suppress(ModelError):  # A file that cannot be read at all is reported as damaged.
-        _read(Path(spec.source))
+    _read(Path(spec.source))  # A damaged file, or a whole pickled model, has its own message.
     raise ModelError(
         "It is a checkpoint, which holds weights but not the network's code. Write a function "
         f"that builds the network, and pass net.py:build,weights={spec.source}"

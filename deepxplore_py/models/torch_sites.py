@@ -97,7 +97,7 @@ def pool(output: Tensor, axis: int = 1) -> tuple[Tensor, Tensor, Tensor]:
 
 
 class _Pool(torch.autograd.Function):
-    """Pools (N, positions, channels). Its backward pass is 5 times as fast as autograd's own."""
+    """Pools (N, positions, channels), with a backward pass that avoids slow boolean masks."""
 
     generate_vmap_rule = True
 
@@ -121,7 +121,7 @@ class _Pool(torch.autograd.Function):
 
 
 def _quick_max_pool(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """The same values as a 2x2 max-pool, whose CPU kernel is 10 times slower on few channels."""
+    """The same values as a 2x2 max-pool, whose CPU kernel is slow on few channels."""
     x = _argument(args, kwargs)
     given = dict(zip(("kernel_size", "stride", "padding", "dilation"), args[1:], strict=False))
     options = {"padding": 0, "dilation": 1, **given, **kwargs}
@@ -132,7 +132,8 @@ def _quick_max_pool(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any])
         options["dilation"],
     ]
     plain = all(side in (n, (n, n), [n, n]) for side, n in zip(sides, (2, 2, 0, 1), strict=True))
-    if not plain or "indices" in func.__name__ or x.ndim != 4 or x.shape[2] % 2 or x.shape[3] % 2:
+    even = x.is_floating_point() and x.ndim == 4 and x.shape[2] % 2 == x.shape[3] % 2 == 0
+    if not plain or not even or "indices" in func.__name__:
         return func(*args, **kwargs)
     x = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
     return torch.maximum(x[..., ::2], x[..., 1::2])

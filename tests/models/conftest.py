@@ -87,6 +87,8 @@ class Tiny:
         module, example = self.torch(), (torch.zeros(1 if variant == "static" else 4, 3, 6, 8),)
         free = None if variant else ({0: torch.export.Dim("batch")},)
         if kind == "script":
+            if variant == "live":
+                return torch.jit.script(module)
             torch.jit.trace(module, example).save(path)
         elif kind == "pt2":
             torch.export.save(torch.export.export(module, example, dynamic_shapes=free), path)

@@ -11,7 +11,8 @@ from deepxplore_py.data import to_stored, units
 from deepxplore_py.models import ModelSpec, Whitebox, runs_code
 
 WITH_NEURONS = [
-    *("module", "factory", "script", "pt2", "pt2-static", "pt2-four", "onnx", "onnx-static"),
+    *("module", "factory", "script", "pt2", "pt2-static", "pt2-four"),
+    *("script-live", "onnx", "onnx-static", "onnx-four"),
     *("keras-live", "keras", "h5", "savedmodel"),
 ]
 WITH_GRADIENTS = [*WITH_NEURONS, "savedmodel-static"]
@@ -113,7 +114,7 @@ def test_records_how_to_load_it_again(form, loaded, source):
     assert (info.sha256 is None) == (form == "function")
     is_plain_file = form in ("keras", "h5") or form.startswith(("onnx", "tflite"))
     assert info.runs_code == (not is_plain_file)
-    if form in ("module", "keras-live", "function"):
+    if form in ("module", "script-live", "keras-live", "function"):
         assert info.spec is None
     else:
         assert ModelSpec.parse(info.spec) == ModelSpec.parse(str(source(form)))

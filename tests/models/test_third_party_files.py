@@ -7,7 +7,7 @@ from deepxplore_py.data import load_data
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models import check_models, load_models
 
-for extra in ("h5py", "keras", "onnx2fx", "ai_edge_litert"):
+for extra in ("h5py", "keras", "onnx2fx", "ai_edge_litert", "sklearn"):
     pytest.importorskip(extra)
 
 from benchmarks import model_files, published  # noqa: E402
@@ -21,16 +21,12 @@ COVERED = {
 
 @pytest.fixture(scope="module")
 def sample(data_dir):
-    return cache(lambda name: load_data(data_dir / name, count=300))
+    return cache(lambda name: model_files.test_set(name, 300))
 
 
 @pytest.mark.parametrize("case", model_files.CASES, ids=lambda case: case.file)
 def test_runs_near_its_listed_accuracy(case, sample):
     data = sample(case.data)
-    if case.accuracy is None:
-        with pytest.raises(ModelError, match="pip install tf-keras"):
-            case.load(data)
-        return
     model, error = case.load(data), (case.accuracy * (100 - case.accuracy) / len(data)) ** 0.5
     assert model_files.accuracy(model, data) == pytest.approx(case.accuracy, abs=3 * error)
     assert not model.notes

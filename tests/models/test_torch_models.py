@@ -165,6 +165,13 @@ def test_a_model_without_a_backward_pass_still_judges(load):
     assert "only judges" in model.notes[0]
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantised_module_only_judges(tiny, load, x):
+    model = load(torch.ao.quantization.quantize_dynamic(tiny.torch()))
+    assert not isinstance(model, Whitebox)
+    assert_close(model.predict(x), tiny.torch()(x), atol=0.03, rtol=0)
+
+
 def test_nan_is_an_error_at_load_and_later(load, x):
     with pytest.raises(ModelError, match="NaN"):
         load(Net(lambda n, x: n.head(x - 2).mul(0).log()))
