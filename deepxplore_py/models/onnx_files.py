@@ -48,7 +48,7 @@ class OnnxRuntime(Runtime):
             raise ModelError(f"It takes {len(inputs)} inputs ({names}). Export it with just one.")
         self._input, self._output = inputs[0].name, _scores(self._session.get_outputs())
         sizes = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape] or [None]
-        self._declared_batch = self._batch = sizes[0]
+        self.batch = self._session_batch = sizes[0]
         self.shape = tuple(sizes[1:]) or None
         (declared,) = (tensor for tensor in model.graph.input if tensor.name == self._input)
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
@@ -58,18 +58,18 @@ class OnnxRuntime(Runtime):
         try:
             expected = self.run(x)
         except Exception:  # A batch axis that is declared free may be fixed further in.
-            self._batch = self._batch or 1
+            self._session_batch = self._session_batch or 1
             expected = self.run(x)
-        if self._batch:
+        if self._session_batch:
             with suppress(Exception):
-                freed = OnnxRuntime(_with_free_batch(self._model, self._input, self._batch))
+                freed = OnnxRuntime(_with_free_batch(self._model, self._input, self._session_batch))
                 if agree(freed.run(x), expected, 1e-5):
-                    self._session, self._batch = freed._session, None
+                    self._session, self._session_batch = freed._session, None
 
     def run(self, x: Tensor) -> Tensor:
-        if self._batch is None:
+        if self._session_batch is None:
             return self._call(x)
-        return in_fixed_batches(lambda batch: [self._call(batch)], x, self._batch)[0]
+        return in_fixed_batches(lambda batch: [self._call(batch)], x, self._session_batch)[0]
 
     def _call(self, x: Tensor) -> Tensor:
         (outputs,) = self._session.run([self._output], {self._input: stored(x, self._dtype)})
@@ -85,7 +85,7 @@ class OnnxRuntime(Runtime):
         with warnings.catch_warnings(action="ignore"):
             module = require("onnx2fx", "onnx").convert(model)
         # Without a batch size it tries a free one, and then 1.
-        batch = None if self._declared_batch == 1 else self._declared_batch
+        batch = None if self.batch == 1 else self.batch
         return twin_tracer(TorchRuntime(module, x.device, batch), self, x, classifier)
 
     def digest(self) -> str:
