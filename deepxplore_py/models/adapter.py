@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -178,11 +179,11 @@ def finite(outputs: Tensor, name: str, kind: OutputKind = "logits") -> Tensor:
 @contextmanager
 def exact_cuda() -> Iterator[None]:
     """Full float32 and repeatable kernels: TF32 keeps 10 bits, enough to flip a close label."""
-    cudnn = torch.backends.cudnn
+    cudnn: Any = torch.backends.cudnn
     wanted = [
         (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
         (cudnn.conv, "fp32_precision", "ieee"),
-        (cudnn.rnn, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (cudnn.rnn, "fp32_precision", "ieee"),
         (cudnn, "benchmark", False),
         (cudnn, "deterministic", True),
     ]
