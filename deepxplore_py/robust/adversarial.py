@@ -68,7 +68,7 @@ class AdversarialLoss:
         if not isinstance(network, OnceForAll):
             lam = torch.full((len(x),), self.lam)
             return self._mixed(network, lambda x, lam: network(x), x, y, lam)
-        lam = torch.tensor(network.lambdas)[torch.randint(len(network.lambdas), (len(x),))]
+        lam = _draw(network.lambdas, len(x))
         forwards = [partial(network, width=width) for width in network.widths]
         return torch.stack([self._mixed(network, each, x, y, lam) for each in forwards]).mean()
 
@@ -93,6 +93,16 @@ class AdversarialLoss:
         # One pass for both kinds, so that batch norm trains on the statistics that it will keep.
         each = losses(torch.cat([x[clean], found]), torch.cat([clean, attacked]))
         return (each * torch.cat([1 - lam[clean], lam[attacked]]).to(each)).sum() / len(x)
+
+
+def _draw(lambdas: tuple[float, ...], count: int) -> Tensor:
+    """Each end gets as many examples as all the values between them together.
+
+    With even odds the shared weights settle near the middle, and lam = 1 ends far less robust.
+    """
+    odds = torch.ones(len(lambdas))
+    odds[[0, -1]] = max(1.0, len(lambdas) - 2)
+    return torch.tensor(lambdas)[odds.multinomial(count, replacement=True)]
 
 
 @contextmanager

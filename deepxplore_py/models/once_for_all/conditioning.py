@@ -1,6 +1,7 @@
 """Batch norm that depends on lam and on the width."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +34,7 @@ class ConditionalNorm(nn.Module):
     def __init__(self, norm: nn.BatchNorm2d, cuts: list[Cut], *, dual: bool) -> None:
         super().__init__()
         self.channels = [cut[0] if cut else slice(None) for cut in cuts]
-        self.norms = nn.ModuleList(
+        self.norms: Any = nn.ModuleList(
             nn.ModuleList(_part(norm, kept) for _ in range(1 + dual)) for kept in self.channels
         )
         size = norm.num_features
@@ -87,5 +88,6 @@ def _normalize(norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
     if len(x) > 1:
         return norm(x)
     # A lone row has no statistics of its own. The copies keep later updates out of its gradient.
+    assert norm.running_mean is not None and norm.running_var is not None
     mean, variance = norm.running_mean.clone(), norm.running_var.clone()
     return functional.batch_norm(x, mean, variance, norm.weight, norm.bias, eps=norm.eps)

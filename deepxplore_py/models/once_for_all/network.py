@@ -62,11 +62,11 @@ class OnceForAll(nn.Module):
         self.shared = _filled(blueprint, state)
         for name in _norms(blueprint):
             cuts = [form.cuts.get(name, ()) for form in self._forms]
-            norm = ConditionalNorm(self.shared.get_submodule(name), cuts, dual=dual_norm)
-            self.shared.set_submodule(name, norm)
-        self.register_buffer(
-            "codes", nn.init.orthogonal_(torch.empty(len(self.lambdas), CODE_SIZE))
-        )
+            norm: Any = self.shared.get_submodule(name)
+            self.shared.set_submodule(name, ConditionalNorm(norm, cuts, dual=dual_norm))
+        codes = torch.empty(len(self.lambdas), CODE_SIZE)
+        # Entries of unit variance, as a dense layer expects; unit rows would part only slowly.
+        self.register_buffer("codes", nn.init.orthogonal_(codes, gain=CODE_SIZE**0.5))
         self.to(next(value for value in state.values() if value.is_floating_point()).device).train()
 
     def forward(self, x: Tensor, lam: Tensor | float, width: float = 1.0) -> Tensor:
@@ -85,8 +85,10 @@ class OnceForAll(nn.Module):
         state = {name: self.shared.get_buffer(name) for name in form.blueprint.constants}
         for name in form.blueprint.layers:
             layer = self.shared.get_submodule(name)
-            is_norm = isinstance(layer, ConditionalNorm)
-            own = layer.folded(condition) if is_norm else _cut(layer, form.cuts.get(name, ()))
+            cut = form.cuts.get(name, ())
+            own = (
+                layer.folded(condition) if isinstance(layer, ConditionalNorm) else _cut(layer, cut)
+            )
             state |= {f"{name}.{key}": value for key, value in own.items()}
         return _filled(form.blueprint, state).eval()
 
@@ -196,11 +198,10 @@ def _filled(blueprint: Blueprint, state: dict[str, Tensor]) -> fx.GraphModule:
 
 
 def _cut(layer: nn.Module, cut: Cut) -> dict[str, Tensor]:
-    parts = {}
-    for name, value in layer.named_parameters():
-        for axis, kept in enumerate(cut[: value.ndim]):
-            value = value[(slice(None),) * axis + (kept,)]
-        parts[name] = value
+    parts: dict[str, Tensor] = dict(layer.named_parameters())
+    for name, whole in parts.items():
+        for axis, kept in enumerate(cut[: whole.ndim]):
+            parts[name] = parts[name][(slice(None),) * axis + (kept,)]
     return parts
 
 

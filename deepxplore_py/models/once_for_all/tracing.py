@@ -69,7 +69,7 @@ def _traced(model: nn.Module, *, training: bool) -> fx.GraphModule:
 
 
 def _describe(traced: fx.GraphModule) -> Blueprint:
-    results = {node: Result(i) for i, node in enumerate(traced.graph.nodes)}
+    results: dict[Any, Any] = {node: Result(i) for i, node in enumerate(traced.graph.nodes)}
     steps, layers, constants = [], {}, {}
     for node in results:
         if node.op == "call_module":

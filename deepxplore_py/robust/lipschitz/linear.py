@@ -14,9 +14,9 @@ class OrthogonalLinear(Constrained, Bounded):
 
     def __init__(self, in_features: int, out_features: int, *, constant: float = 1.0) -> None:
         super().__init__(constant)
-        linear = nn.Linear(in_features, out_features)
-        nn.init.zeros_(linear.bias)
-        self.linear = parametrizations.orthogonal(linear, orthogonal_map="cayley")
+        self.linear = nn.Linear(in_features, out_features)
+        nn.init.zeros_(self.linear.bias)
+        parametrizations.orthogonal(self.linear, orthogonal_map="cayley")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.scaled(functional.linear(x, self.unit_weight(), self.linear.bias))
@@ -40,11 +40,9 @@ class _AlmostOrthogonal(Constrained, Bounded):
         super().__init__(constant)
         # A lone orthogonal tap is left as it is by the rescaling; random taps would be shrunk.
         weight = torch.zeros(shape)
-        centre = tuple(size // 2 for size in shape[2:])
-        square = shape[0] == shape[1]
-        weight[:, :, *centre] = (nn.init.eye_ if square else nn.init.orthogonal_)(
-            torch.empty(shape[:2])
-        )
+        taps = weight.view(*shape[:2], -1)
+        initialize = nn.init.eye_ if shape[0] == shape[1] else nn.init.orthogonal_
+        taps[..., taps.shape[2] // 2] = initialize(torch.empty(shape[:2]))
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(torch.zeros(shape[0]))
 

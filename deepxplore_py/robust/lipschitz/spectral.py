@@ -23,7 +23,7 @@ def unit_norm(weight: Tensor, *, least: float = _TINY) -> Tensor:
     weight = weight.double()
     if weight.ndim == 2:
         return weight / max(matrix_norm(weight), least)
-    taps = weight.flatten(2).cdouble()
+    taps = weight.flatten(2) + 0j
     responses = (torch.einsum("ft,oit->foi", few, taps) for few in _phases(weight).split(8))
     return weight / max(*map(matrix_norm, responses), least)
 
