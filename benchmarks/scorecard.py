@@ -18,10 +18,12 @@ class Scorecard:
         self.scratch = scratch
         self.missed = 0
 
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
     def generate(self, models: Any, seeds: Any, **options: Any) -> Run:
         """A run in a new folder. Certificates are off, so that only the search finds things."""
-        out = tempfile.mkdtemp(dir=self.scratch)
-        return generate(models, seeds, out=out, **{"certify": "none", **options})
+        return generate(models, seeds, out=self.new_folder(), **{"certify": "none", **options})
 
     def check(self, what: str, measured: float, relation: str, target: float) -> None:
         met = RELATIONS[relation](measured, target)

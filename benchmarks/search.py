@@ -1,8 +1,6 @@
 """The search on the three published LeNets and the first 2,000 MNIST test images."""
 
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,6 +13,7 @@ from benchmarks import peers, published
 from benchmarks.datasets import mnist
 from benchmarks.recheck import sound_share
 from benchmarks.scorecard import Scorecard, main, speed
+from benchmarks.timing import stopwatch
 from deepxplore_py import Dataset, Run
 
 FREE, FIXED = "occlusion:size=4x4", "occlusion:size=10x10,at=0x0"
@@ -123,18 +122,14 @@ def coverage(card: Scorecard) -> None:
 
 
 def memory(card: Scorecard) -> None:
-    # The kernel's count for the process alone: ru_maxrss would start from this one's peak.
-    program = (
-        "import sys; from benchmarks.published import lenets; from deepxplore_py import generate;"
-        "generate(lenets(), sys.argv[1], out=sys.argv[2], constraints='occlusion', certify='none');"
-        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
+    models = [word for spec in published.lenets() for word in ("-m", str(spec))]
+    command = ["deepxplore", "generate", *models, "-c", "occlusion", "--certify", "none"]
     peaks = []
     for count in (6_000, 60_000):
         x, path = mnist("train").x[:count], card.scratch / f"{count}.npy"
         np.save(path, x)
-        command = [sys.executable, "-c", program, path, card.scratch / f"run{count}"]
-        peaks.append(int(subprocess.check_output(command)) * 1024 - x.nbytes)
+        cost = stopwatch("generate", [*command, "--seeds", path, "--out", card.new_folder()])
+        peaks.append(cost["peak"] - x.nbytes)
         card.note(f"{count} seeds: {peaks[-1] / 2**20:.0f} MiB beside the seeds")
     card.check("peak memory at 60,000 seeds over that at 6,000", peaks[1] / peaks[0], "<=", 1.2)
 

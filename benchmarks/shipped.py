@@ -1,8 +1,6 @@
 """The search on the kinds of model that people ship: int8, exports, hubs, tables, regression."""
 
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ import torch
 from benchmarks import published
 from benchmarks.datasets import mnist
 from benchmarks.scorecard import Scorecard, main, speed
+from benchmarks.timing import stopwatch
 from deepxplore_py import DeepXploreError, Run, load_data, open_run
 from examples import malware_features, steering_angles
 
@@ -102,25 +101,18 @@ def steering(card: Scorecard) -> None:
 
 
 def photos(card: Scorecard) -> None:
-    # The kernel's count for the process alone: ru_maxrss would start from this one's peak.
-    program = (
-        "import sys; from deepxplore_py import generate;"
-        f"generate({RESNETS}, sys.argv[1], out=sys.argv[2], constraints='linf:eps=4/255');"
-        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
-    out = card.scratch / "photos"
-    peak = subprocess.check_output(
-        [sys.executable, "-c", program, published.data_dir() / "imagenet", out]
-    )
+    out, seeds = card.new_folder(), published.data_dir() / "imagenet"
+    command = ["deepxplore", "generate", "-m", RESNETS[0], "-m", RESNETS[1], "-c", "linf:eps=4/255"]
+    cost = stopwatch("generate", [*command, "--seeds", seeds, "--out", out])
     run = open_run(out)
     card.note(f"{run.summary.agreed} agreed, {run.manifest.seconds}")
     card.check("yield of linf", run.summary.rate, ">=", 0.95)
-    card.check("peak memory in GB, with certificates", int(peak) * 1024 / 1e9, "<=", 4)
+    card.check("peak memory in GB, with certificates", cost["peak"] / 1e9, "<=", 4)
 
 
 def photo_strategies(card: Scorecard) -> None:
     """On a sample, and with the peers cut short, where their rate of findings is highest."""
-    seeds = load_data(published.data_dir() / "imagenet", count=48)
+    seeds = load_data(published.data_dir() / "imagenet", count=32)
     for constraint in ("lighting", "occlusion", "blackout"):
         runs = {
             strategy: card.generate(

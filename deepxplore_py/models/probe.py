@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,8 +19,11 @@ from deepxplore_py.models.spec import ModelSpec, format_options
 PROBES = 5
 CACHE_FLOATS = 2_600_000
 """Activations per call that keep a CPU in its cache."""
-MEMORY_FLOATS = {"cpu": 50_000_000, "cuda": 400_000_000}
-"""The most activations per call. A backward pass needs about 12 bytes for each."""
+CPU_BYTES = 600_000_000
+GPU_SHARE = 0.25
+"""The memory that one call may take."""
+BYTES_PER_FLOAT = 12
+"""What a backward pass needs for each activation."""
 
 
 def adapt(
@@ -78,7 +80,7 @@ def adapt(
 
 def _probes(data: Dataset, device: torch.device) -> Tensor:
     """Inputs from across the data. The last image is noise, so that the images always differ."""
-    x = units(data.batch(np.linspace(0, len(data) - 1, PROBES, dtype=int)))
+    x = units(data.spread(PROBES).batch(slice(None)))
     if data.is_image:
         x[-1] = torch.rand(data.shape, generator=torch.Generator().manual_seed(0))
     return x.to(device)
@@ -183,6 +185,9 @@ def _kind(spec: ModelSpec, runtime: Runtime, tracer: Tracer | None, outputs: Ten
 
 
 def _batch_size(floats: int, device: torch.device) -> int:
-    fitting = MEMORY_FLOATS.get(device.type, MEMORY_FLOATS["cpu"]) // floats
-    wanted = min(max(CACHE_FLOATS // floats, 8), 2048) if device.type == "cpu" else 16384
-    return max(1, min(wanted, fitting))
+    wanted, memory = min(max(CACHE_FLOATS // floats, 8), 2048), CPU_BYTES
+    if device.type == "cuda":
+        # Of its whole memory, not of what is free now, so that a run can be repeated.
+        total = torch.cuda.get_device_properties(device).total_memory
+        wanted, memory = 16384, int(GPU_SHARE * total)
+    return max(1, min(wanted, memory // (BYTES_PER_FLOAT * floats)))

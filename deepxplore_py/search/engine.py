@@ -72,14 +72,16 @@ class Engine:
         """Run the strategy. Hunts with different `stream` numbers draw different random numbers."""
         hunt = self._new_hunt(seeds, constraint, *stream)
         if len(seeds.x):
-            STRATEGIES[self.settings.strategy](hunt)
+            with self.panel.sharing_cores():
+                STRATEGIES[self.settings.strategy](hunt)
         return hunt
 
     def exhaust(self, hunt: Hunt) -> None:
         """Settle the open seeds of a discrete family by trying all that the budget allows."""
         family = hunt.constraint
         if isinstance(family, Family) and family.discrete and not hunt.exhausted.any():
-            enumerate_levels(hunt, family)
+            with self.panel.sharing_cores():
+                enumerate_levels(hunt, family)
 
     def confirm(self, hunt: Hunt, coverage: Sequence[NeuronCoverage] = ()) -> Hits:
         """The search is not trusted: check and judge its findings anew. They add to `coverage`."""

@@ -1,7 +1,8 @@
 """The models under test, asked together, with a tally of what the asking costs."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -48,6 +49,20 @@ class Panel:
         if not self.steering:
             notes.append("No model gives gradients, so the search was blind and finds less.")
         return notes
+
+    @contextmanager
+    def sharing_cores(self) -> Iterator[None]:
+        """Keep torch to one thread if TensorFlow does most of the work.
+
+        Torch's idle threads spin after each operation, and would halve TensorFlow's speed.
+        """
+        threads = torch.get_num_threads()
+        foreign = sum(model.framework != "torch" for model in self.whiteboxes.values())
+        torch.set_num_threads(1 if 2 * foreign > len(self.whiteboxes) else threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
 
     def new_coverage(self, threshold: float) -> list[NeuronCoverage]:
         """An empty record for each model. That of a model without neurons stays empty."""
