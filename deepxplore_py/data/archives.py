@@ -108,9 +108,11 @@ class Archive:
         """The first of these arrays that is there."""
         return next((self.member(name)[:] for name in names if name in self._infos), None)
 
-    def inputs_name(self) -> str:
+    def inputs_name(self, split: str = "test") -> str:
         names = list(self._infos)
         known = [name for name in _INPUTS_AND_LABELS if name in names]
+        if split == "train" and "x_train" in known:
+            known = [name for name in known if "test" not in name]
         if known or len(names) == 1:
             return (known or names)[0]
         raise DataError(
@@ -118,8 +120,8 @@ class Archive:
             "Write it with numpy.savez(path, x=inputs, y=labels); y is optional."
         )
 
-    def labels(self) -> np.ndarray | None:
-        return self.read(*_INPUTS_AND_LABELS.get(self.inputs_name(), ()))
+    def labels(self, inputs: str) -> np.ndarray | None:
+        return self.read(*_INPUTS_AND_LABELS.get(inputs, ()))
 
 
 @contextmanager

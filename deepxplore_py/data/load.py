@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -35,6 +35,7 @@ class _Request:
     size: images.Size | None
     classes: Classes | None
     label_column: str | None
+    split: str
 
 
 def load_data(
@@ -45,6 +46,7 @@ def load_data(
     size: images.SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
+    split: Literal["train", "test"] = "test",
 ) -> Dataset:
     """Read inputs from a folder of images, an .npz, .npy or CSV file, an array, or (x, y).
 
@@ -53,6 +55,7 @@ def load_data(
         size: Bring images to this size: 224, or "100x200" (height first).
         classes: The models' class names in order, or a text or JSON file of them.
         label_column: The CSV column that holds the labels, or "none".
+        split: Which to read from an .npz that has both x_train and x_test.
     """
     if count is not None and count < 1:
         raise UsageError(f"Cannot take a sample of {count} inputs. Ask for at least 1.")
@@ -64,6 +67,7 @@ def load_data(
         None if size is None else images.parse_size(size),
         None if classes is None else read_classes(classes),
         label_column,
+        split,
     )
     return _resized(_read(source, request), request.size)
 
@@ -140,11 +144,11 @@ def _from_folder(root: Path, request: _Request) -> Dataset:
 
 def _from_npz(path: Path, request: _Request) -> Dataset:
     with open_npz(path) as archive:
-        name, names = archive.inputs_name(), archive.read("class_names")
+        name, names = archive.inputs_name(request.split), archive.read("class_names")
         if request.classes is None and names is not None:
             request = replace(request, classes=read_classes(names.astype(str).tolist()))
         features = archive.read("feature_names")
-        data = _from_arrays(archive.member(name), archive.labels(), request, features=features)
+        data = _from_arrays(archive.member(name), archive.labels(name), request, features=features)
     notes = () if name == "x" else (f"The inputs are the array {name} of {path.name}.",)
     return replace(data, notes=(*notes, *data.notes))
 

@@ -62,7 +62,7 @@ def retrain(
         raise UsageError(f"--num-seeds is {num_seeds}. It must be 1 or more.")
     with new_folder(out, data) as folder:
         reading: dict[str, Any] = {"size": size, "classes": classes, "label_column": label_column}
-        samples = read(data, **reading)
+        samples = read(data, split="train", **reading)
         searcher = Searcher(load_constraints(constraints, samples), Settings(seed=seed), device)
         originals, samples = prepare(models, samples, device=device, check=check)
         trainer = Trainer(originals, plan, searcher, folder)

@@ -88,7 +88,7 @@ class Retraining:
                 f"{added if self.added else ''}Measured on {self.holdout:,} held-out samples, "
                 f"{self.seeds:,} of them searched.",
                 "",
-                *table(["", "Before", "After"], self._rows()),
+                *map(str.rstrip, table(["", "Before", "After"], self._rows())),
                 *self._warnings(),
                 "",
                 "The new models:",
@@ -121,5 +121,5 @@ class Retraining:
             f"{name} lost {100 * loss:.1f} points of accuracy. More data, a smaller budget or a "
             "lower --learning-rate would cost less."
             for name, loss in losses.items()
-            if loss > _TOLERATED_LOSS
+            if loss > _TOLERATED_LOSS + 2 / self.holdout
         ]
