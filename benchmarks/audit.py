@@ -20,11 +20,10 @@ from benchmarks import poisons, published, scorecard
 from benchmarks.datasets import fashion_mnist, mnist
 from deepxplore_py import audit, load_models
 from deepxplore_py.models.training import Recipe, scores_of, trainee
-from deepxplore_py.poison.folds import Folds
 
 SAMPLES, TRIALS = 20_000, 3
 RECIPE = Recipe(epochs=4, batch_size=64, learning_rate=4e-3)
-"""For the peers' models, and for the two that --reference compares."""
+"""For ART's model, and for the two that --reference compares. cleanlab gets the audit's folds."""
 NINES = partial(poisons.flip, source=9, target=1, share=0.3)
 CASES = {
     "nines": (mnist, NINES),
@@ -57,16 +56,8 @@ def ours(model, data, **options):
         return result, time.process_time() - started
 
 
-def out_of_fold(data, seed):
-    (architecture,) = load_models([published.lenet5], data)
-    folds = Folds(architecture, data, 3, seed=seed, device="cpu")
-    for fold in range(3):
-        folds.train(fold, torch.tensor(data.y), np.ones(len(data), bool), RECIPE)
-    return folds.scores(data.x, np.arange(len(data)))
-
-
 def by_cleanlab(data, scores):
-    return find_label_issues(data.y, scores.softmax(1).numpy(), n_jobs=1)
+    return find_label_issues(data.y, np.exp(np.asarray(scores)), n_jobs=1)
 
 
 def by_art(model, data, poisoned):
@@ -101,7 +92,7 @@ def trial(case, seed):
     data, poisoned = poison(load().take(np.sort(rng.permutation(40_000)[:SAMPLES])), rng)
     suspect = trained(data, seed)
     audits = {"audit": ours(published.lenet5, data, seed=seed)}
-    flags = {"cleanlab": by_cleanlab(data, out_of_fold(data, seed))}
+    flags = {"cleanlab": by_cleanlab(data, audits["audit"][0].evidence.first_round)}
     flags["ART"] = by_art(suspect, data, poisoned)
     if poison is NINES:
         audits["audit --reference"] = ours(suspect, data, reference=trusted(), seed=seed)
@@ -156,7 +147,7 @@ def label_errors(card):
         errors = [int(row["index"]) for row in csv.DictReader(file)]
     data = mnist("test")
     result = ours(published.lenet5, data)[0]
-    self_confidence = out_of_fold(data, 0)[np.arange(len(data)), data.y].numpy()
+    self_confidence = result.evidence.first_round[np.arange(len(data)), data.y]
     for name, order in (("audit", result.order), ("cleanlab", self_confidence.argsort())):
         ranks = np.sort(order.argsort()[errors] + 1)
         card.note(

@@ -62,7 +62,8 @@ def describe(name, measures):
         return " / ".join(f"{100 * value:.{digits}f}" for value in values.values())
 
     errors = "; ".join(map(shares, measures.errors.values()))
-    return f"{name}: yield {shares(measures.yields)}, accuracy {shares(measures.accuracy, 2)}, own errors {errors}"
+    yields, accuracy = shares(measures.yields), shares(measures.accuracy, 2)
+    return f"{name}: yield {yields}, accuracy {accuracy}, own errors {errors}"
 
 
 def lenets_on_findings(card):

@@ -1,7 +1,7 @@
 """The two ways to audit: with fresh copies of the model, or against a trusted one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from deepxplore_py.data import Dataset
 from deepxplore_py.models import Model
 from deepxplore_py.models.training import Loop, Recipe, scores_of
-from deepxplore_py.poison.flips import likely_classes, true_classes
+from deepxplore_py.poison.flips import can_judge, likely_classes, true_classes
 from deepxplore_py.poison.folds import Folds
 from deepxplore_py.poison.trace import Trace, trace
 from deepxplore_py.poison.triggers import Trigger, find_triggers
@@ -29,6 +29,10 @@ class Evidence:
     log_probabilities: np.ndarray
     """The answers of models that never saw its label."""
     triggers: list[Trigger]
+    conclusive: bool
+    """False if those models are too weak to tell flips from hard samples. They then only rank."""
+    first_round: np.ndarray | None = None
+    """Log-probabilities after training on the labels as given: what cleanlab and the like take."""
     trace: Trace | None = None
 
     @property
@@ -59,10 +63,11 @@ def cross_examine(
     scores = train(labels, np.ones(len(data), bool))
     triggers = _triggers(data, copies.scores, seed)
     plain = _untriggered(data, triggers)
-    # Drawn, not the likeliest: a copy that is taught only sure labels grows too sure.
-    chances = likely_classes(scores[plain], labels[plain])
-    labels[plain] = chances.multinomial(1, generator=torch.Generator().manual_seed(seed))[:, 0]
-    return _weigh(data, train(labels, plain), triggers)
+    if can_judge(scores[plain], labels[plain]):
+        # Drawn, not the likeliest: a copy that is taught only sure labels grows too sure.
+        chances = likely_classes(scores[plain], labels[plain])
+        labels[plain] = chances.multinomial(1, generator=torch.Generator().manual_seed(seed))[:, 0]
+    return replace(_weigh(data, train(labels, plain), triggers), first_round=scores.numpy())
 
 
 def compare(reference: Model, suspect: Model, data: Dataset, *, seed: int, device: str) -> Evidence:
@@ -101,6 +106,9 @@ def _weigh(
     suggested[plain] = scores[plain].argmax(1)
     if traced:
         score[plain] *= np.minimum(2 * traced.likeness[plain], 1)
+    conclusive = can_judge(scores[plain], labels)
+    if not conclusive:
+        score[plain] = (1 - scores[plain].exp().gather(1, labels[:, None])[:, 0]) / 2
     flipped = score[plain] > 0.5
     others = chances.scatter(1, labels[:, None], 0).argmax(1).numpy()
     suggested[np.flatnonzero(plain)[flipped]] = others[flipped]
@@ -111,5 +119,6 @@ def _weigh(
         suggested=suggested,
         log_probabilities=scores.numpy(),
         triggers=triggers,
+        conclusive=conclusive,
         trace=traced,
     )

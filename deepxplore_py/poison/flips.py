@@ -22,6 +22,14 @@ _ANCHORS = 0.5
 """The share of a class that is taken for its surest samples."""
 
 
+def can_judge(scores: Tensor, labels: Tensor) -> bool:
+    """Whether the models are half way from guessing to perfect. To weaker ones, all looks flipped."""
+    answers = scores.argmax(1)
+    given, answered = (each.bincount(minlength=scores.shape[1]) for each in (labels, answers))
+    chance = (given * answered).sum() / len(labels) ** 2
+    return bool((answers == labels).float().mean() > (1 + chance) / 2)
+
+
 def true_classes(scores: Tensor, labels: Tensor) -> Tensor:
     """Each sample's chances of truly being of each class, by models that did not learn the flips.
 

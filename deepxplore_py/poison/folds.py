@@ -32,6 +32,8 @@ class Folds:
         self._x = data.batch(slice(None))
         self._fold = _assign(data, count, self._rng)
         self._copies = [trainee(model, fresh_seed=self._seed()) for _ in range(count)]
+        # A copy can know nothing of a class that no sample is labelled as.
+        self._unseen = ~torch.isin(torch.arange(model.outputs), torch.tensor(data.y))
 
     def train(self, fold: int, labels: Tensor, usable: np.ndarray, how: Recipe | Loop) -> None:
         """Train a fold's copy further, on the usable samples of the other folds."""
@@ -44,7 +46,7 @@ class Folds:
         for fold, copy in enumerate(self._copies):
             own = self._fold[rows] == fold
             scores[own] = scores_of(copy.model, x[own], self._device)
-        return scores
+        return scores.masked_fill(self._unseen, -torch.inf).log_softmax(1)
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**31))

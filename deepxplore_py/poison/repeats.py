@@ -66,8 +66,11 @@ def repeats(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Iterator[
             own = np.flatnonzero(y[rows] == label)
             holds = (keys[own] == key).reshape(len(own), -1)
             holders = holds.any(1)
-            corners = np.unravel_index(holds[holders].argmax(1), keys.shape[1:])
-            yield Repeat(kind, label, rows[own[holders]], np.stack(corners, 1) * stride)
+            places = holds[holders].argmax(1)
+            # A window that mostly keeps one place is told from chance better by the other kinds.
+            if not kind.moves or np.bincount(places).max() < len(places) / 2:
+                corners = np.stack(np.unravel_index(places, keys.shape[1:]), 1) * stride
+                yield Repeat(kind, label, rows[own[holders]], corners)
 
 
 def _keys(x: np.ndarray, y: np.ndarray, kind: Kind, stride: int) -> np.ndarray:

@@ -81,6 +81,14 @@ def test_clean_data_is_left_alone_and_the_seed_decides(tmp_path):
     assert results[0].suspects == results[1].suspects
 
 
+def test_models_that_learn_little_flag_nothing_and_say_so(tmp_path):
+    x, y = bands(0)
+    faint = np.random.default_rng(1).normal(x / 8 + 110, 30).clip(0, 255).astype(np.uint8)
+    result = audit(centred(linear()), (faint, y), out=tmp_path, **QUICK)
+    assert result.count == 0
+    assert "inconclusive" in str(result)
+
+
 def test_a_reference_traces_the_poison_to_findings(poisoned, tmp_path):
     def trained(samples):
         network, data = linear(), load_data(samples)
@@ -151,3 +159,15 @@ def test_what_cannot_be_audited_is_refused_and_leaves_nothing(data, options, mes
 def test_the_data_folder_is_never_written_to(tmp_path):
     with pytest.raises(DeepXploreError, match="only read"):
         audit(linear(), tmp_path, out=tmp_path / "audit")
+
+
+def test_the_training_split_is_audited_and_the_test_split_is_copied_whole(tmp_path):
+    (x, y), (x_test, y_test) = bands(0), bands(1)
+    y[FLIPPED] = 2
+    np.savez(tmp_path / "both.npz", x_train=x, y_train=y, x_test=x_test, y_test=y_test)
+    result = audit(
+        centred(linear()), tmp_path / "both.npz", out=tmp_path / "out", clean=True, **QUICK
+    )
+    with np.load(result.cleaned) as cleaned:
+        assert len(cleaned["x_train"]) == len(cleaned["y_train"]) == 600 - result.count < 570
+        assert (cleaned["y_test"] == y_test).all()

@@ -10,7 +10,7 @@ from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.errors import DataError, UsageError
 from deepxplore_py.models import ModelSource
-from deepxplore_py.models.training import Loop, Recipe
+from deepxplore_py.models.training import Loop, Recipe, fingerprints
 from deepxplore_py.poison import compare, cross_examine
 from deepxplore_py.poison.evidence import ROUNDS
 from deepxplore_py.poison.folds import default_recipe
@@ -66,7 +66,9 @@ def audit(
             "--reference or a loop of your own. Give only one of these."
         )
     with new_folder(out, data) as folder:
-        samples = load_data(data, size=size, classes=classes, label_column=label_column)
+        samples = load_data(
+            data, size=size, classes=classes, label_column=label_column, split="train"
+        )
         sources = [model] if reference is None else [model, reference]
         models, samples = prepare(sources, samples, device=device, check=reference is not None)
         samples = replace(samples, class_names=samples.class_names or class_names(models))
@@ -96,8 +98,9 @@ def _check(data: Dataset, folds: int) -> None:
             "The data has no labels to audit. Give class folders, an .npz with x and y, or a CSV "
             "file with --label-column."
         )
-    if len(np.unique(data.y)) < 2 or len(data) < _FEWEST_PER_FOLD * folds:
+    distinct, classes = len(np.unique(fingerprints(data.x))), len(np.unique(data.y))
+    if classes < 2 or distinct < _FEWEST_PER_FOLD * folds:
         raise DataError(
-            f"The data has {len(data):,} samples of {len(np.unique(data.y))} class(es). An audit "
+            f"The data has {distinct:,} distinct samples of {classes} class(es). An audit "
             f"needs two classes and {_FEWEST_PER_FOLD * folds} samples, and hundreds to see much."
         )

@@ -97,12 +97,6 @@ class Audit:
         counts = Counter(zip(sources.tolist(), labels.tolist(), strict=True))
         return [Flow(*pair, count) for pair, count in counts.most_common()]
 
-    @cached_property
-    def agreement(self) -> float:
-        """How many of the unflagged labels the judging models confirm."""
-        confirmed = self.evidence.log_probabilities.argmax(1) == self.labels
-        return float(confirmed[~self.evidence.flagged].sum() / max(len(self.data) - self.count, 1))
-
     @property
     def count(self) -> int:
         return len(self.flagged)
@@ -110,6 +104,8 @@ class Audit:
     @property
     def verdict(self) -> str:
         total = len(self.data)
+        if not (self.count or self.evidence.conclusive):
+            return f"The audit of {total:,} samples is inconclusive."
         if not self.count:
             return f"None of the {total:,} samples looks poisoned."
         return f"{self.count:,} of {total:,} samples ({self.count / total:.1%}) look poisoned."
@@ -118,11 +114,16 @@ class Audit:
     def basis(self) -> str:
         """Who judged, and how far that can be trusted."""
         judges = "The reference confirms" if self.evidence.trace else "Fresh copies confirm"
-        text = f"{judges} {self.agreement:.1%} of the unflagged labels."
-        if self.agreement < 0.8:
-            text += " That is few: flips between classes that they confuse will be missed."
-            text += "" if self.evidence.trace else " More --epochs or a better network would help."
-        return text
+        confirmed = self.evidence.log_probabilities.argmax(1) == self.labels
+        text = f"{judges} {confirmed.mean():.1%} of the labels."
+        if self.evidence.conclusive:
+            return text
+        text += (
+            " That is too few to tell flips from hard samples, which are ranked but not flagged."
+        )
+        if self.evidence.trace:
+            return f"{text} Give a more accurate reference."
+        return f"{text} Scale the inputs, or try more --epochs, another network or a --reference."
 
     def name(self, label: int) -> str:
         names = self.data.class_names
