@@ -168,6 +168,8 @@ def test_the_file_alone_gives_the_model_back(original, x, tmp_path):
         ('"dim"', '"dim=print(1),dim"'),
         ('"stem.0"', '"stem.__class__"'),
         ('"in_features": 256', '"in_features": 255'),
+        ('"in_features": 256', '"in_features": 256000000000'),
+        ('"in_features"', '"device": "cpu", "in_features"'),
     ],
 )
 def test_a_file_can_name_only_known_operations(tmp_path, edit):

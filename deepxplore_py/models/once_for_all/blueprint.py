@@ -45,6 +45,8 @@ class Blueprint:
 
         torch.fx writes names into Python source, so all that a file supplies is checked first.
         """
+        if any("device" in plan.settings for plan in self.layers.values()):
+            raise ValueError("a layer names its device")
         with torch.device("meta"):
             parts: dict[str, Any] = {
                 name: getattr(nn, _among(plan.kind, LAYERS))(**plan.settings)

@@ -21,6 +21,7 @@ from deepxplore_py.models.once_for_all.vocabulary import NORMS
 LAMBDAS = (0.0, 0.1, 0.2, 0.3, 0.4, 1.0)
 SUFFIX = ".oat"
 _FORMAT = 1
+_DAMAGE = (AttributeError, DataError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class OnceForAll(nn.Module):
         blueprint, state = trace(model)
         self._forms = [_form(blueprint, width) for width in self.widths]
         self.shared = _filled(blueprint, state)
+        like = next(self.shared.parameters()).detach()
         for name in _norms(blueprint):
             cuts = [form.cuts.get(name, ()) for form in self._forms]
             norm: Any = self.shared.get_submodule(name)
@@ -67,7 +69,7 @@ class OnceForAll(nn.Module):
         codes = torch.empty(len(self.lambdas), CODE_SIZE)
         # Entries of unit variance, as a dense layer expects; unit rows would part only slowly.
         self.register_buffer("codes", nn.init.orthogonal_(codes, gain=CODE_SIZE**0.5))
-        self.to(next(value for value in state.values() if value.is_floating_point()).device).train()
+        self.to(like).train()
 
     def forward(self, x: Tensor, lam: Tensor | float, width: float = 1.0) -> Tensor:
         """The logits, from behind a final softmax or sigmoid. `lam` may differ for each input."""
@@ -121,9 +123,11 @@ class OnceForAll(nn.Module):
                 }
             with torch.device("meta"):
                 original = Blueprint.from_json(header["blueprint"]).build()
+                if _size(original.state_dict()) > _size(state):
+                    raise ValueError("its graph needs more weights than it holds")
                 network = OnceForAll(original, **header["options"])
             network.load_state_dict(state, assign=True)
-        except (DataError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
+        except _DAMAGE as error:
             raise ModelError(
                 f"{path} cannot be read as a once-for-all model ({error.__cause__ or error}). "
                 "Check the path, or write it again with OnceForAll.save."
@@ -203,6 +207,10 @@ def _cut(layer: nn.Module, cut: Cut) -> dict[str, Tensor]:
         for axis, kept in enumerate(cut[: whole.ndim]):
             parts[name] = parts[name][(slice(None),) * axis + (kept,)]
     return parts
+
+
+def _size(state: dict[str, Tensor]) -> int:
+    return sum(value.numel() for value in state.values())
 
 
 def _sorted(values: Sequence[float]) -> tuple[float, ...]:
