@@ -34,7 +34,7 @@ _CHUNK = 1 << 19
 """The coefficients that are carried back together."""
 _LARGEST = 1e25
 """Past this, a coefficient that underflows could matter, and nothing is proved."""
-_PATCHES_PER_FORM = 6
+_PATCHES_PER_FORM = 8
 """About how many receptive fields are as large as a whole layer."""
 
 

@@ -37,7 +37,11 @@ class Certifier:
     def describe(self, example: Tensor) -> list[dict[str, Any]]:
         """Each model's Lipschitz constant on inputs like this batch, or why it has none."""
         return [
-            {"name": prover.model.name, "lipschitz": prover.constant, "reason": prover.reason}
+            {
+                "name": prover.model.name,
+                "lipschitz": prover.constant,
+                "reason": prover.reason or ("no finite bound" if prover.constant is None else None),
+            }
             for prover in self._for(example)
         ]
 

@@ -123,6 +123,8 @@ class Prover:
         reach = (upper - centre).maximum(centre - lower).norm(dim=1)
         linear = method == "bounds" and not self.linear_reason
         rows = (torch.ones_like(proved) if linear else self._has_a_chance(x, reach)).nonzero()[:, 0]
+        if not len(rows):
+            return proved
         own, gaps, slacks = self.lowered.gaps(x[rows])
         possible = (own == labels[rows]) & (gaps > 0).all(1) & (lower <= upper).all(1)[rows]
         easy = possible & (reach[rows] < self.lipschitz.radius(own, gaps))

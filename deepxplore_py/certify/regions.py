@@ -9,8 +9,9 @@ from torch import Tensor
 from deepxplore_py.certify.margins import Norm
 from deepxplore_py.certify.patches import Forms, total
 
-_PASSES = 10
-_PRECISION = 1.01
+_PASSES = 12
+_STEP = 1.01
+_SMALLEST = 1e-30
 
 
 @dataclass(frozen=True)
@@ -58,20 +59,26 @@ def around(x: Tensor, radius: float, norm: Norm) -> Box:
 def largest_radius(
     gap: Callable[[float], float], at_zero: float, proved: float, first: float, limit: float
 ) -> float:
-    """The largest radius up to `limit` found to have a positive gap; `proved` if none is larger.
+    """The largest radius below `limit` found to have a positive gap; `proved` if none is larger.
 
-    The gap's fall from `at_zero` is close to a power of the radius, which guides each next try.
+    Only powers of 1.01 are tried, so rounding in a model does not move the result. The gap's fall
+    from `at_zero` is close to a power of the radius, which guides each next try.
     """
-    guess, power, before = first, 2.0, None
+    low = math.floor(math.log(max(proved, _SMALLEST), _STEP))
+    high, guess = math.ceil(math.log(limit, _STEP)), math.log(first, _STEP)
+    power, before = 2.0, None
     for _ in range(_PASSES):
-        if limit <= proved * _PRECISION * (1 + 1e-9):
+        if high - low <= 1:
             break
-        radius = min(max(guess, proved * _PRECISION), limit / _PRECISION)
-        value = gap(radius)
-        proved, limit = (radius, limit) if value > 0 else (proved, radius)
-        fall = 1e9 if math.isnan(value) else min(max(1 - value / at_zero, 1e-6), 1e9)
+        step = min(max(math.floor(guess), low + 1), high - 1)
+        value = gap(_STEP**step)
+        if value > 0:
+            low, proved = step, _STEP**step
+        else:
+            high = step
+        share = 1e9 if math.isnan(value) else min(max(1 - value / at_zero, 1e-6), 1e9)
+        fall = math.log(share, _STEP)
         if before:
-            power = min(max(math.log(fall / before[1], radius / before[0]), 1.0), 8.0)
-        before = radius, fall
-        guess = radius / fall ** (1 / power) / (1 if value > 0 else math.sqrt(_PRECISION))
+            power = min(max((fall - before[1]) / (step - before[0]), 1.0), 8.0)
+        before, guess = (step, fall), step - fall / power
     return proved

@@ -46,6 +46,7 @@ def through_numpy(x):
         (lambda x: x.sin(), "sin"),
         (lambda x: x.half().float(), "float16"),
         (lambda x: x.softmax(1), "softmax inside"),
+        (lambda x: x.view(-1, 2, 2).softmax(1).flatten(1), "softmax inside"),
         (lambda x: nn.functional.layer_norm(x, (4,)), "layer_norm"),
         (lambda x: x + x.max(1, keepdim=True).indices, "indices"),
         (lambda x: x + 1e-12 * torch.randn(4), "randn"),
@@ -189,6 +190,18 @@ def test_the_same_weights_give_the_same_radii_in_every_form(load, tmp_path):
         found = prover.radii(x) + prover.radii(x, "linf", "bounds")
         radii.append([one.radius for one in found])
     np.testing.assert_allclose(radii[1:], [radii[0]] * 3, rtol=1e-4)
+
+
+def test_a_program_exported_for_one_batch_size_is_certified(load, tmp_path):
+    net = nn.Sequential(
+        nn.Conv2d(3, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(72, 3), nn.Softmax(1)
+    )
+    torch.export.save(torch.export.export(net, (torch.rand(4, 3, 8, 8),)), tmp_path / "net.pt2")
+    radii = []
+    for source in (net, tmp_path / "net.pt2"):
+        model, x = load(source, count=2)
+        radii.append([one.radius for one in Prover(model, x).radii(x, "linf", "bounds")])
+    np.testing.assert_allclose(*radii, rtol=0.011)
 
 
 def test_keras_layers(load):

@@ -69,14 +69,17 @@ def lower(model: Model, example: Tensor) -> Lowered:
         raise Unsupported("a regression model has no label to certify")
     if not isinstance(model, WhiteboxAdapter):
         raise Unsupported(f"a black box ({model.info.runtime})")
-    probes = _probes(model, example)
     try:
-        graph = record(_function(model, probes[:1]), probes[:1])
+        return _checked(model, _probes(model, example))
     except Unsupported:
         raise
     except Exception as error:
         raise Unsupported(f"its run cannot be recorded ({reason(error)})") from error
-    lowered = _without_head(model, graph, example.device)
+
+
+def _checked(model: WhiteboxAdapter, probes: Tensor) -> Lowered:
+    graph = record(_function(model, probes[:1]), probes[:1])
+    lowered = _without_head(model, graph, probes.device)
     linear = [op for _, op in lowered.graph.steps() if isinstance(op, Linear)]
     if not all(op.weight.isfinite().all() and op.bias.isfinite().all() for op in linear):
         raise Unsupported("weights that are not finite")

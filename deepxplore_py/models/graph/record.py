@@ -172,9 +172,13 @@ def _only_views(func: Any) -> bool:
 
 
 def _softmax(call: Call, x: Value, dim: int, _: bool) -> Value:
-    if x.shape[dim] != x.shape.numel():
-        raise Unsupported("softmax inside the network")
-    return x.then(SOFTMAX, call.shape)
+    """Of the first row. Others only fill a batch of fixed size: NaN shows any use of them."""
+    first = x.map(lambda part: part.movedim(dim, -1).reshape(-1, x.shape[dim])[0])
+    rows = x.scale.new_full((x.shape.numel() // x.shape[dim], 1), math.nan)
+    rows[0] = 1
+    moved = x.index.movedim(dim, -1).shape
+    softmax = first.then(SOFTMAX, first.shape).affine(rows)
+    return softmax.map(lambda part: part.reshape(moved).movedim(-1, dim))
 
 
 _SOFTMAXES = dict.fromkeys(["_softmax", "_log_softmax"], _softmax)
