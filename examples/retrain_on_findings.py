@@ -20,13 +20,11 @@ def train(network, x, y):
 
 
 models = [demo.lenet1, demo.lenet5]
-print(
-    retrain(
-        models,
-        demo.digits(),
-        constraints="occlusion",
-        rounds=5,
-        train=train,
-        out="deepxplore-retrained",
-    )
+result = retrain(
+    models,
+    demo.digits(),
+    constraints="occlusion",
+    rounds=5,
+    train=train,
+    out="deepxplore-retrained",
 )

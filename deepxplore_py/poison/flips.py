@@ -23,7 +23,7 @@ _ANCHORS = 0.5
 
 
 def can_judge(scores: Tensor, labels: Tensor) -> bool:
-    """Whether the models are half way from guessing to perfect. To weaker ones, all looks flipped."""
+    """Whether the models are half way from guessing to perfect. Weaker ones see flips in all."""
     answers = scores.argmax(1)
     given, answered = (each.bincount(minlength=scores.shape[1]) for each in (labels, answers))
     chance = (given * answered).sum() / len(labels) ** 2

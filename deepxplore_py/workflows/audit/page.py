@@ -16,7 +16,6 @@ _FEATURES_SHOWN = 3
 
 
 def audit_page(audit: Audit) -> str:
-    unflagged = audit.order[audit.count :][:_SHOWN]
     return page(
         "Audit of training labels",
         tag("p", "deepxplore audit", class_="eyebrow"),
@@ -24,9 +23,7 @@ def audit_page(audit: Audit) -> str:
         tag("p", audit.basis, " Every sample is ranked in ", tag("code", SUSPECTS), "."),
         [_trigger(audit, trigger) for trigger in audit.triggers],
         _flows(audit) if audit.flows else None,
-        tag("h2", "Doubtful, but not flagged"),
-        _muted("The next in rank. Honest labelling mistakes and hard samples are found here."),
-        _samples(audit, unflagged),
+        _doubtful(audit),
         tag("h2", "What to do next"),
         tag(
             "p",
@@ -78,11 +75,20 @@ def _flows(audit: Audit) -> Iterator[Content]:
         yield tag("h3", _flow_title(audit, flow))
         yield _samples(audit, rows)
         yield _findings(audit, rows)
-    if rest := audit.flows[len(large) :]:
+    if len(audit.flows) > len(large):
         shown = {(flow.source, flow.label) for flow in large}
         others = [pair not in shown for pair in zip(sources, labels, strict=True)]
-        yield tag("h3", f"{sum(others):,} in {len(rest):,} small flow(s)")
+        yield tag("h3", f"Scattered flips: {sum(others):,}")
         yield _samples(audit, audit.flipped[others])
+
+
+def _doubtful(audit: Audit) -> Iterator[Content]:
+    rows = audit.order[audit.count :]
+    rows = rows[audit.evidence.suggested[rows] != audit.labels[rows]]
+    if len(rows):
+        yield tag("h2", "Doubtful, but not flagged")
+        yield _muted("The next in rank. Honest labelling mistakes and hard samples are found here.")
+        yield _samples(audit, rows)
 
 
 def _flow_title(audit: Audit, flow: Flow) -> str:
