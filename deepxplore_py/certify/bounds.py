@@ -46,10 +46,13 @@ def check_supported(graph: Graph) -> None:
         raise Unsupported("too large for linear bounds")
 
 
-def least_gaps(graph: Graph, region: Box, label: int, *, linear: bool = True) -> Tensor:
+def least_gaps(
+    graph: Graph, region: Box, label: int, *, linear: bool = True, rounding: float = 0.0
+) -> Tensor:
     """Lower bounds on the label's lead over each class; infinite for the label itself.
 
-    Without `linear`, only intervals are propagated. NaN stands for no bound.
+    Without `linear`, only intervals are propagated. `rounding` times the largest sum in the region
+    is taken off, for a runtime whose errors grow with its values. NaN stands for no bound.
     """
     # Once glibc has freed a block this large, it reuses smaller ones without page faults.
     torch.empty(30 << 20, dtype=torch.uint8)
@@ -61,6 +64,7 @@ def least_gaps(graph: Graph, region: Box, label: int, *, linear: bool = True) ->
             leads[label] += 1
             chunks = leads.split(bounds.chunk(output), 1)
             gaps = gaps.fmax(torch.cat([bounds.least(output, Forms(part)) for part in chunks]))
+        gaps -= rounding * bounds.largest_sum
         if not bounds.are_in_range():
             gaps.fill_(math.nan)
         gaps[label] = math.inf
@@ -90,6 +94,8 @@ class _Bounds:
 
     def __init__(self, graph: Graph, region: Box, linear: bool) -> None:
         self._region, self._order = region, graph.nodes
+        self.largest_sum = 0.0
+        """Of the absolute values of the terms that any linear op adds up."""
         self.dtype = _fastest_exact_type(region.lower.device)
         self._carriers = {
             node: replace(op, weight=op.weight.to(self.dtype))
@@ -121,9 +127,12 @@ class _Bounds:
         z = inputs[0]
         if isinstance(op, Linear):
             middle, mean = op(torch.stack([z.middle, (z.lower + z.upper) / 2]))
-            radius, magnitude = op.absolute().apply(
-                torch.stack([(z.upper - z.lower) / 2, z.magnitude])
-            )
+            sizes = (z.upper - z.lower) / 2, z.magnitude, z.lower.abs().maximum(z.upper.abs())
+            radius, magnitude, sums = op.absolute().apply(torch.stack(sizes))
+            sums = sums + op.bias.abs()
+            self.largest_sum = max(self.largest_sum, sums.max().item())
+            # On a wide box, the near end of an interval is a difference of two huge numbers.
+            radius = radius + (op.work() + 4) * torch.finfo(torch.float64).eps * sums
             frame = op.window.target if isinstance(op, Conv) else None
             return _Known(middle, mean - radius, mean + radius, magnitude, frame)
         if isinstance(op, Activation | MaxPool):

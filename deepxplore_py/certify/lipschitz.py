@@ -39,6 +39,17 @@ class Lipschitz:
     pairs: Tensor
     """(classes, classes): the same for the difference of two logits."""
     layers: tuple[LayerBound, ...]
+    entry: tuple[Linear, float] | None
+    """The one op that reads the input, if that is linear, and a bound on the rest of the graph."""
+
+    def loss(self, labels: Tensor, blur: Tensor) -> Tensor:
+        """How far each gap can fall when each input moves by at most `blur` in each element."""
+        loss = blur.norm(dim=1, keepdim=True) * self.pairs[labels]
+        if self.entry is None:
+            return loss
+        # Large features mostly have small weights, which the norm of the blur knows nothing of.
+        op, rest = self.entry
+        return loss.fmin(math.sqrt(2) * rest * op.absolute().apply(blur).norm(dim=1, keepdim=True))
 
     def radius(self, labels: Tensor, gaps: Tensor) -> Tensor:
         """The L2 radius within which no gap can close."""
@@ -60,7 +71,17 @@ def lipschitz(graph: Graph, device: torch.device) -> Lipschitz:
         axes = reach(chain, device) * products[chain[0]]
         constant = min(constant, matrix_norm(axes))
         pairs = pairs.fmin(distances(axes))
-    return Lipschitz(constant, pairs, tuple(layers))
+    return Lipschitz(constant, pairs, tuple(layers), _entry(graph, products))
+
+
+def _entry(graph: Graph, products: dict[Node, float]) -> tuple[Linear, float] | None:
+    readers = [(node, op) for node, op in graph.steps() if graph.nodes[0] in node.inputs]
+    if len(readers) != 1:
+        return None
+    ((node, op),) = readers
+    if not isinstance(op, Linear) or not products[node]:
+        return None
+    return op, products[graph.nodes[-1]] / products[node] * ROUND_UP
 
 
 def _chains(graph: Graph) -> list[list[Node]]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.certify.bounds import check_supported, least_gaps
-from deepxplore_py.certify.lipschitz import Lipschitz, lipschitz
+from deepxplore_py.certify.lipschitz import Lipschitz, lipschitz, steepest_slope
 from deepxplore_py.certify.margins import Norm
 from deepxplore_py.certify.regions import Box, around, largest_radius
 from deepxplore_py.data import LEVELS
@@ -21,6 +21,8 @@ Method = Literal["lipschitz", "bounds"]
 
 _LARGEST_RADIUS = 1e30
 """Stands for the infinite radius of a constant model."""
+_ROUNDING = 2.0**-20
+"""Sixteen float32 roundings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,14 @@ class Prover:
         bound = self.lipschitz
         return bound.constant if bound and math.isfinite(bound.constant) else None
 
+    def steepest_slope(self, x: Tensor) -> float | None:
+        """The largest gradient norm found near a batch. One above the bound withdraws it."""
+        slope = steepest_slope(self.lowered, x) if self.lowered else None
+        if slope and self.constant is not None and slope > self.constant * 1.001:
+            self.lowered = self.lipschitz = None
+            self.reason = "a gradient is steeper than the bound, so the model breaks an assumption"
+        return slope
+
     def radii(
         self, x: Tensor, norm: Norm = "l2", method: Method = "lipschitz"
     ) -> list[Certificate]:
@@ -78,7 +88,7 @@ class Prover:
         if not (self.lowered and self.lipschitz and len(x)):
             return [Certificate(reason=self.reason)] * len(x)
         labels, gaps, slacks = self.lowered.gaps(x)
-        radii = self.lipschitz.radius(labels, gaps) / math.sqrt(1 if norm == "l2" else x[0].numel())
+        radii = self._l2_radii(x, labels, gaps) / math.sqrt(1 if norm == "l2" else x[0].numel())
         certificates = []
         for row, (gap, radius) in enumerate(
             zip(gaps.amin(1).tolist(), radii.tolist(), strict=True)
@@ -93,33 +103,45 @@ class Prover:
                     Certificate(radius=best, method="bounds" if best > radius else "lipschitz")
                 )
             else:
-                certificates.append(Certificate(reason=_why_not(gap)))
+                certificates.append(Certificate(reason=_why_not(gap, self.constant)))
         return certificates
+
+    def _l2_radii(self, x: Tensor, labels: Tensor, gaps: Tensor) -> Tensor:
+        assert self.lowered and self.lipschitz
+        if x.ndim != 2:
+            return self.lipschitz.radius(labels, gaps)
+        gaps = gaps - self.lipschitz.loss(labels, self.lowered.blur(x))
+        return self.lipschitz.radius(labels, gaps) / (1 + _ROUNDING)
 
     def _widened(
         self, x: Tensor, label: int, gap: float, slack: float, radius: float, norm: Norm
     ) -> float:
         def least_gap(radius: float) -> float:
-            return self._least_gap(around(x, radius, norm), label) - slack
+            blur = self._blur(x[None] - radius, x[None] + radius)[0]
+            return self._least_gap(around(x, radius, norm, blur), label) - slack
 
         if x.ndim == 3:
             limit = math.sqrt(x.numel()) if norm == "l2" else 1.0
             return largest_radius(least_gap, gap, radius, 2 / LEVELS, limit)
         return largest_radius(least_gap, gap, radius, 2 * radius or 1.0, _LARGEST_RADIUS)
 
+    def _blur(self, lower: Tensor, upper: Tensor) -> Tensor:
+        assert self.lowered
+        return self.lowered.blur(lower).maximum(self.lowered.blur(upper))
+
     def _least_gap(self, region: Box, label: int) -> float:
         assert self.lowered
-        return least_gaps(self.lowered.graph, region, label).min().item()
+        return least_gaps(self.lowered.graph, region, label, rounding=_ROUNDING).min().item()
 
     def keeps_label(
         self, x: Tensor, lower: Tensor, upper: Tensor, labels: Tensor, method: Method = "bounds"
     ) -> Tensor:
         """Whether each label is proved on its whole box. `x` is a point in or near the box."""
-        lower, upper = (exact_units(corner).flatten(1) for corner in (lower, upper))
         proved = torch.zeros(len(x), dtype=torch.bool, device=x.device)
         if not (self.lowered and self.lipschitz and len(x)):
             return proved
-        centre = exact_units(x).flatten(1)
+        blur = self._blur(lower, upper)
+        centre, lower, upper = (exact_units(part).flatten(1) for part in (x, lower, upper))
         reach = (upper - centre).maximum(centre - lower).norm(dim=1)
         linear = method == "bounds" and not self.linear_reason
         rows = (torch.ones_like(proved) if linear else self._has_a_chance(x, reach)).nonzero()[:, 0]
@@ -127,11 +149,12 @@ class Prover:
             return proved
         own, gaps, slacks = self.lowered.gaps(x[rows])
         possible = (own == labels[rows]) & (gaps > 0).all(1) & (lower <= upper).all(1)[rows]
-        easy = possible & (reach[rows] < self.lipschitz.radius(own, gaps))
+        easy = possible & (reach[rows] < self._l2_radii(x[rows], own, gaps))
         proved[rows] = easy
         for i in (possible & ~easy).nonzero()[:, 0] if linear else ():
-            box = Box(lower[rows[i]], upper[rows[i]])
-            proved[rows[i]] = self._least_gap(box, int(own[i])) > slacks[i, 0]
+            row = rows[i]
+            box = Box(lower[row] - blur[row], upper[row] + blur[row])
+            proved[row] = self._least_gap(box, int(own[i])) > slacks[i, 0]
         return proved
 
     def _has_a_chance(self, x: Tensor, reach: Tensor) -> Tensor:
@@ -143,10 +166,10 @@ class Prover:
         return reach < 2 * self.lipschitz.radius(labels[:, 0], gaps)
 
 
-def _why_not(gap: float) -> str:
+def _why_not(gap: float, constant: float | None) -> str:
     if math.isnan(gap):
         return "the op graph does not reproduce the model's outputs on this input"
-    return "no finite bound" if gap > 0 else "two classes tie, up to rounding"
+    return "no finite bound" if constant is None else "two classes tie, up to rounding"
 
 
 def keeps_label(model: Model, lower: Tensor, upper: Tensor, labels: Tensor) -> Tensor:

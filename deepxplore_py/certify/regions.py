@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from deepxplore_py.certify.margins import Norm
@@ -31,10 +32,11 @@ class Box:
 
 @dataclass(frozen=True)
 class Ball(Box):
-    """The inputs of a box that are within an L2 radius of a point of it."""
+    """The inputs of a box within an L2 radius of a point of it, give or take `blur` in each."""
 
     centre: Tensor
     radius: float
+    blur: Tensor
 
     def middle(self) -> Tensor:
         return self.centre
@@ -45,15 +47,18 @@ class Ball(Box):
         # A pixel that is at the end of its range cannot move the form that way. Squares of small
         # coefficients would underflow in float32.
         free = (forms.values * (drops > 0)).double()
-        return total(drops).minimum(self.radius * total(free.square_()).sqrt())
+        blurred = total(free.abs() * forms.align(self.blur)) if self.blur.any() else 0.0
+        return total(drops).minimum(self.radius * total(free.square_()).sqrt() + blurred)
 
 
-def around(x: Tensor, radius: float, norm: Norm) -> Box:
+def around(x: Tensor, radius: float, norm: Norm, blur: Tensor | None = None) -> Box:
     """The inputs within a radius of one float64 input in units. Pixels stay within 0..1."""
-    lower, upper = x.flatten() - radius, x.flatten() + radius
+    centre = x.flatten()
+    blur = torch.zeros_like(centre) if blur is None else blur
+    lower, upper = centre - radius - blur, centre + radius + blur
     if x.ndim == 3:
         lower, upper = lower.clamp_min(0), upper.clamp_max(1)
-    return Box(lower, upper) if norm == "linf" else Ball(lower, upper, x.flatten(), radius)
+    return Box(lower, upper) if norm == "linf" else Ball(lower, upper, centre, radius, blur)
 
 
 def largest_radius(

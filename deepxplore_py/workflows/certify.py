@@ -9,7 +9,6 @@ from torch import Tensor
 
 from deepxplore_py.certify import Certificate, LayerBound, Norm, Prover, Smoothing
 from deepxplore_py.certify.certifier import certify_batch
-from deepxplore_py.certify.lipschitz import steepest_slope
 from deepxplore_py.certify.margins import STEPS
 from deepxplore_py.data import Dataset, DataSource, load_data
 from deepxplore_py.data.arrays import chunks
@@ -138,17 +137,17 @@ def _proved(
     advance: Callable[[int], None],
 ) -> ModelCertificates:
     prover, linear = Prover(model, data.batch(slice(1), device)), method == "bounds"
+    slope = prover.steepest_slope(next(_batches(data, _BATCH_VALUES, device)))
     labels, certificates = [], []
     for x in _batches(data, _BOUNDS_BATCH_VALUES if linear else _BATCH_VALUES, device):
         labels += model.predict(x).argmax(1).tolist()
         certificates += certify_batch(prover, x, norm, "bounds" if linear else "lipschitz", STEPS)
         advance(len(x))
-    first = next(_batches(data, _BATCH_VALUES, device))
     return ModelCertificates(
         name=model.name,
         inputs=_for_inputs(data, labels, certificates),
         lipschitz=prover.constant,
-        gradient_norm=steepest_slope(prover.lowered, first) if prover.lowered else None,
+        gradient_norm=slope,
         layers=prover.lipschitz.layers if prover.lipschitz else (),
         reason=prover.reason,
         linear_reason=prover.linear_reason if linear and not prover.reason else None,

@@ -93,6 +93,8 @@ def test_a_radius_beyond_a_counterexample_is_withdrawn(load):
         one.radius is None and "assumption" in one.reason
         for (one,) in Certifier([model]).certify(x)
     )
+    (report,) = certify_inputs([model], x).models
+    assert report.lipschitz is None and "steeper" in report.reason
 
 
 @pytest.mark.parametrize(("method", "size"), [("lipschitz", 1e-4), ("bounds", 0.004)])
@@ -118,6 +120,21 @@ def test_overflow_is_never_a_proof(size, load):
     model, x = load(net, (3,))
     assert margins(model, x).distance.max() < 1e6
     assert not Prover(model, x).keeps_label(x, x - size, x + size, model.predict(x).argmax(1)).any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_wide_box_does_not_lose_its_near_end_to_rounding(dtype, load):
+    dense = nn.Linear(2, 2).to(dtype)
+    dense.load_state_dict(
+        {"weight": torch.tensor([[1.0, 0], [0, 0]]), "bias": torch.tensor([-3, -1])}
+    )
+    model, x = load(dense, (2,))
+    x[:, 0] = 5
+    lower, upper = (x.index_fill(1, torch.tensor(0), end) for end in (0, 1e18))
+    labels = model.predict(x).argmax(1)
+    assert (model.predict(lower).argmax(1) != labels).all()
+    assert not Prover(model, x).keeps_label(x, lower, upper, labels).any()
+    assert Prover(model, x).keeps_label(x, x - 2, x + 100, labels).all()
 
 
 def test_a_box_can_be_decided_in_one_call_and_a_bad_one_is_refused(load):

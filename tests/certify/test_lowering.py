@@ -38,6 +38,9 @@ def through_numpy(x):
         (lambda x: -x if x.sum().item() > 1e6 else x, BRANCHING),
         (lambda x: -x if x.tolist()[0][0] > 1e6 else x, BRANCHING),
         (through_numpy, BRANCHING),
+        (lambda x: -x if torch.tensor([row.amax() for row in x]).max() > 50 else x, BRANCHING),
+        (lambda x: -x if torch.Tensor([r.amax() for r in x.detach()]).max() > 50 else x, BRANCHING),
+        (lambda x: -x if x.new_tensor([[x.amax()]]) > 50 else x, BRANCHING),
         (swallowing, "gt"),
         (changing_a_view, "in-place change to part"),
         (lambda x: x * x, "product of two activations"),
@@ -62,6 +65,35 @@ def test_what_has_no_rule_is_named_and_keeps_its_margin(function, reason, module
     assert all(one.radius is None and one.reason == about["reason"] for one in certificates)
     assert any(one.margin for one in certificates)
     assert not certifier.keeps_label(x, x, x, model.predict(x).argmax(1)).any()
+
+
+class Listing(nn.Module):
+    def forward(self, x):
+        values = torch.jit.annotate(list[list[float]], x.tolist())
+        return -x if values[0][0] > 50 else x * 2
+
+
+def test_a_branch_on_a_list_in_torchscript_is_not_certified(load, tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.script(Listing()).save(tmp_path / "net.pt")
+        assert "tolist" in Prover(*load(tmp_path / "net.pt", (4,))).reason
+
+
+def test_radii_allow_for_features_that_float32_rounds(module, load):
+    """Near these Unix times float32 has steps of 128. It holds the seeds, but not their balls."""
+    start = 1_700_000_000.0
+    model, x = load(
+        module(lambda x: ((x[:, :1] - start) / 64 - 11.5) * x.new_ones(2).cumsum(0)), (2,)
+    )
+    x[:, 0] = start - 128 * torch.tensor([0, 1, 2, 30, 40, 50]).double()
+    prover, labels = Prover(model, x), model.predict(x).argmax(1)
+    # The real-valued boundary is at start + 736, but start + 705 is rounded to start + 768.
+    flipped = x.index_fill(1, torch.tensor(0), start + 705)
+    assert (model.predict(flipped).argmax(1) != labels).all()
+    for norm, method in (("l2", "lipschitz"), ("l2", "bounds"), ("linf", "bounds")):
+        radii = torch.tensor([one.radius or 0 for one in prover.radii(x, norm, method)])
+        assert (radii < (flipped - x)[:, 0]).all() and (radii[3:] > 2500).all()
+        assert not prover.keeps_label(x, x, flipped, labels, method).any()
 
 
 def test_a_change_in_place_reaches_every_view(module, load):
@@ -133,6 +165,12 @@ def test_a_layer_can_bring_its_own_bound(load):
     torch.testing.assert_close(prover.lipschitz.pairs, expected, atol=1e-3, rtol=0)
     assert {one.method for one in prover.radii(pair[1], "l2", "bounds")} == {"lipschitz"}
     assert "Sort" in prover.linear_reason
+
+
+def test_a_hook_voids_a_layer_s_own_bound(load):
+    layer = Sort()
+    layer.register_forward_hook(lambda _, __, y: y * 1.5)
+    assert "hook" in Prover(*load(nn.Sequential(layer, nn.Linear(4, 3)), (4,))).reason
 
 
 @pytest.mark.parametrize(

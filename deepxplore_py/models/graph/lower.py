@@ -57,6 +57,17 @@ class Lowered:
         gaps = (gaps - allowed).scatter(1, labels, math.inf)
         return labels[:, 0], gaps.where(close.all(1, keepdim=True), math.nan), allowed
 
+    def blur(self, x: Tensor) -> Tensor:
+        """How far the runtime's rounding can move each feature of some rows. Pixels are exact.
+
+        Rows are float64, but the network gets them standardised in its own type. This allows for
+        that cast, and for three more roundings where the network standardises them itself.
+        """
+        if x.ndim != 2:
+            return torch.zeros_like(x, dtype=torch.float64).flatten(1)
+        step: Any = self.model.preprocess
+        return 2 * torch.finfo(step.dtype).eps * (x - x.new_tensor(step.mean) / step.range).abs()
+
 
 def exact_units(x: Tensor) -> Tensor:
     """The values that the runtime is given, in float64."""
@@ -108,13 +119,24 @@ def _function(model: WhiteboxAdapter, x: Tensor) -> Callable[[Tensor], Tensor]:
         x = model.preprocess(x).to(model.preprocess.dtype)
         return torch.cat([x, x.new_zeros(others, *x.shape[1:])]) if others else x
 
-    network = model.network if model.framework == "torch" else in_torch(runtime.call, prepared(x))
+    network = _module(model) if model.framework == "torch" else in_torch(runtime.call, prepared(x))
 
     def function(x: Tensor) -> Tensor:
-        outputs = first_output(network(prepared(x)))
+        with torch.jit.optimized_execution(False):
+            outputs = first_output(network(prepared(x)))
         return outputs[0] if others else outputs
 
     return function
+
+
+def _module(model: WhiteboxAdapter) -> torch.nn.Module:
+    """The module that judges, if there is one: a traced stand-in has lost its branches."""
+    module = getattr(model.runtime, "module", model.network)
+    # TorchScript reads a tensor into a list without any op that the recorder could see.
+    scripts = (getattr(part, "inlined_graph", "") for part in module.modules())
+    if any("prim::tolist" in str(script) for script in scripts):
+        raise Unsupported("tolist in TorchScript, as in control flow that depends on the input")
+    return module
 
 
 def _without_head(model: WhiteboxAdapter, graph: Graph, device: torch.device) -> Lowered:

@@ -25,7 +25,9 @@ from deepxplore_py.models.graph.values import Value
 _FLOATS = (torch.float32, torch.float64)
 _READ_ONLY_THE_SHAPE = {"empty_like", "zeros_like", "ones_like", "full_like"}
 _READ_ONLY_THE_SHAPE |= {"new_empty", "new_zeros", "new_ones", "new_full"}
-_LEAVE_TORCH = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__"}
+_LEAVE_TORCH = {"numpy", "tolist", "item", "data_ptr", "__array__", "__dlpack__", "__deepcopy__"}
+_LEAVE_TORCH |= {"__float__", "__int__", "__bool__", "__repr__", "__format__"}
+_READ_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
 _BRANCHING = "values that leave torch, as in control flow that depends on the input"
 
 
@@ -135,6 +137,8 @@ class _Recorder(TorchDispatchMode):
                     return layer(x)
                 if len(x) != 1:
                     self.refuse(f"{type(layer).__name__} on several rows for one input")
+                if any(part._forward_hooks or part._forward_pre_hooks for part in layer.modules()):
+                    self.refuse(f"a hook on {type(layer).__name__}, which its bound leaves out")
                 shape, twin = tuple(x.shape[1:]), copy.deepcopy(layer).double()
                 y = layer(x.clone()).clone()
                 self.write(
@@ -153,7 +157,12 @@ class _Exits(TorchFunctionMode):
         self._recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in _LEAVE_TORCH and self._recorder.follows(args[0]):
+        name = getattr(func, "__name__", "")
+        read = args[:1] if name in _LEAVE_TORCH else []
+        if name in _READ_LISTS:
+            given = (*args, *(kwargs or {}).values())
+            read = pytree.tree_leaves([part for part in given if not isinstance(part, Tensor)])
+        if any(map(self._recorder.follows, read)):
             self._recorder.refuse(_BRANCHING)
         return func(*args, **(kwargs or {}))
 
