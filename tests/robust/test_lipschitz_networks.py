@@ -9,7 +9,7 @@ from deepxplore_py.data import load_data
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import load_models
 from deepxplore_py.models.training import Recipe, fit
-from deepxplore_py.robust import MaxMin, lipschitz_convnet, lipschitz_mlp, margin_loss
+from deepxplore_py.robust import CPLLinear, MaxMin, lipschitz_convnet, lipschitz_mlp, margin_loss
 
 SHAPE = (1, 7, 6)
 KINDS = ["dense orthogonal", "dense cpl", "dense aol", "conv cpl", "conv soc", "conv aol"]
@@ -77,8 +77,18 @@ def test_a_sharp_loss_is_the_hinge_on_the_certified_radius():
         assert loss.item() == pytest.approx((1 - radius / 2) / 2, abs=1e-4)
 
 
-def test_a_layer_of_unknown_norm_has_no_pair_constants():
+def test_a_layer_of_unknown_norm_leaves_no_constant():
     network = lipschitz_mlp(4, 2, hidden=(4,))
     network.insert(1, nn.Linear(4, 4))
-    with pytest.raises(UsageError, match="Pair constants"):
-        network.pair_constants()
+    for ask in (network.pair_constants, lambda: network.constant):
+        with pytest.raises(UsageError, match="Linear has no stated"):
+            ask()
+
+
+def test_a_changed_layer_states_no_bound():
+    class Louder(MaxMin):
+        def forward(self, x):
+            return 9 * super().forward(x)
+
+    assert Louder().eval().lipschitz() == math.inf
+    assert [CPLLinear(4).train(mode).lipschitz() for mode in (True, False)] == [math.inf, 1]

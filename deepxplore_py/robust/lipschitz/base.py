@@ -26,8 +26,9 @@ class Bounded(Scaled, LipschitzLayer):
     """A layer that states its bound, which `certify` takes on trust."""
 
     def lipschitz(self, shape: tuple[int, ...] = ()) -> float:
-        """The proved L2 bound in eval mode, for inputs of any size."""
-        return self.constant
+        """The L2 bound for inputs of any size. It is proved for eval mode and our forward only."""
+        ours = type(self).forward.__module__.startswith(__package__)
+        return self.constant if ours and not self.training else math.inf
 
 
 class Constrained(Scaled, ABC):

@@ -13,7 +13,7 @@ def margin_loss(
     *,
     radius: float,
     constant: Tensor | float = 1.0,
-    sharpness: float = 6.0,
+    sharpness: float = 5.0,
 ) -> Tensor:
     """A smooth hinge on how far each input's certified L2 radius falls short of `radius`.
 

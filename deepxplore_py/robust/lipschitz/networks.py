@@ -28,14 +28,20 @@ class LipschitzNetwork(nn.Sequential):
 
     @property
     def constant(self) -> float:
+        """The bound on the logits in eval mode."""
+        for layer in self:
+            if not isinstance(layer, Scaled | nn.Flatten):
+                raise UsageError(
+                    f"A {type(layer).__name__} has no stated Lipschitz constant. "
+                    "Replace it with a layer that has one, or ask certify for the bound."
+                )
         return math.prod(layer.constant for layer in self if isinstance(layer, Scaled))
 
     def pair_constants(self) -> Tensor:
         """(classes, classes): the Lipschitz constant of the gap between each two logits."""
         head = self[-1]
-        known = all(isinstance(layer, Scaled | nn.Flatten) for layer in self)
-        if not (known and isinstance(head, LipschitzHead)):
-            raise UsageError(f"Pair constants need: {self.__doc__}")
+        if not isinstance(head, LipschitzHead):
+            raise UsageError("Pair constants come from the last layer. Make it a LipschitzHead.")
         rows = head.unit_weight()
         return self.constant * torch.cdist(rows, rows, compute_mode="donot_use_mm_for_euclid_dist")
 
