@@ -47,9 +47,12 @@ def main(*parts: Callable[[Scorecard], None]) -> None:
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(by_name)}")
+    chosen = parser.parse_args().parts or list(by_name)
+    if unknown := set(chosen) - set(by_name):
+        parser.error(f"there is no part {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:
         card = Scorecard(Path(scratch))
-        for name in parser.parse_args().parts or by_name:
+        for name in chosen:
             print(f"\n{name}")
             by_name[name](card)
     sys.exit(card.missed > 0)

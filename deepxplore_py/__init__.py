@@ -9,45 +9,49 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from deepxplore_py.data import Dataset, load_data
-    from deepxplore_py.errors import DeepXploreError
-    from deepxplore_py.models import ModelSpec, load_models
-    from deepxplore_py.runs import Finding, Run, open_run
-    from deepxplore_py.search import Settings
-    from deepxplore_py.workflows.generate import generate
+    from deepxplore_py.data import Dataset as Dataset
+    from deepxplore_py.data import load_data as load_data
+    from deepxplore_py.errors import DeepXploreError as DeepXploreError
+    from deepxplore_py.models import ModelSpec as ModelSpec
+    from deepxplore_py.models import load_models as load_models
+    from deepxplore_py.runs import Finding as Finding
+    from deepxplore_py.runs import Run as Run
+    from deepxplore_py.runs import open_run as open_run
+    from deepxplore_py.runs.outcome import Replay as Replay
+    from deepxplore_py.search import Settings as Settings
+    from deepxplore_py.workflows.audit import Audit as Audit
+    from deepxplore_py.workflows.audit import audit as audit
+    from deepxplore_py.workflows.augment import TrainingSet as TrainingSet
+    from deepxplore_py.workflows.augment import augment as augment
+    from deepxplore_py.workflows.certify import CertifyResult as CertifyResult
+    from deepxplore_py.workflows.certify import certify_inputs as certify_inputs
+    from deepxplore_py.workflows.coverage import CoverageResult as CoverageResult
+    from deepxplore_py.workflows.coverage import measure_coverage as measure_coverage
+    from deepxplore_py.workflows.demo import run_demo as run_demo
+    from deepxplore_py.workflows.generate import generate as generate
+    from deepxplore_py.workflows.replay import replay as replay
+    from deepxplore_py.workflows.report import build_report as build_report
+    from deepxplore_py.workflows.retrain import Retraining as Retraining
+    from deepxplore_py.workflows.retrain import retrain as retrain
 
-_MODULES = {
-    "Dataset": "data",
-    "DeepXploreError": "errors",
-    "Finding": "runs",
-    "ModelSpec": "models",
-    "Run": "runs",
-    "Settings": "search",
-    "audit": "workflows.audit",
-    "augment": "workflows.augment",
-    "build_report": "workflows.report",
-    "certify_inputs": "workflows.certify",
-    "generate": "workflows.generate",
-    "load_data": "data",
-    "load_models": "models",
-    "measure_coverage": "workflows.coverage",
-    "open_run": "runs",
-    "replay": "workflows.replay",
-    "retrain": "workflows.retrain",
-    "run_demo": "workflows.demo",
+_NAMES = {
+    "data": ("Dataset", "load_data"),
+    "errors": ("DeepXploreError",),
+    "models": ("ModelSpec", "load_models"),
+    "runs": ("Finding", "Run", "open_run"),
+    "runs.outcome": ("Replay",),
+    "search": ("Settings",),
+    "workflows.audit": ("Audit", "audit"),
+    "workflows.augment": ("TrainingSet", "augment"),
+    "workflows.certify": ("CertifyResult", "certify_inputs"),
+    "workflows.coverage": ("CoverageResult", "measure_coverage"),
+    "workflows.demo": ("run_demo",),
+    "workflows.generate": ("generate",),
+    "workflows.replay": ("replay",),
+    "workflows.report": ("build_report",),
+    "workflows.retrain": ("Retraining", "retrain"),
 }
-__all__ = [
-    "Dataset",
-    "DeepXploreError",
-    "Finding",
-    "ModelSpec",
-    "Run",
-    "Settings",
-    "generate",
-    "load_data",
-    "load_models",
-    "open_run",
-]
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
@@ -57,4 +61,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_MODULES)

@@ -11,9 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-ROUNDING = 2e-5
-"""How far a float32 runtime's answer may move with batch size and thread count."""
-
 
 class Oracle(ABC):
     @property
@@ -25,6 +22,15 @@ class Oracle(ABC):
     @abstractmethod
     def edge(self) -> float | None:
         """The margin at which a model is clear of the boundary. None if there is no boundary."""
+
+    @property
+    @abstractmethod
+    def rounding(self) -> float:
+        """How far a gap may move with a float32 runtime's batch size and thread count."""
+
+    @abstractmethod
+    def aims(self, outputs: int) -> int:
+        """How many ways to push a model are worth a try."""
 
     @abstractmethod
     def _gaps(self, scores: Tensor) -> Tensor:
@@ -67,15 +73,11 @@ class Oracle(ABC):
 
     def splits(self, gap: Tensor) -> Tensor:
         """Whether a gap is a finding, with room for rounding so that it stays one on replay."""
-        return gap >= self.threshold + self._rounding
+        return gap >= self.threshold + self.rounding
 
     def clears(self, gap: Tensor) -> Tensor:
         """Whether a gap is no finding, whatever the rounding."""
-        return gap < self.threshold - self._rounding
-
-    @property
-    def _rounding(self) -> float:
-        return ROUNDING * max(1.0, self.threshold)
+        return gap < self.threshold - self.rounding
 
 
 def _voices(scores: Tensor, seed_scores: Tensor) -> Tensor:
@@ -97,6 +99,13 @@ class Labels(Oracle):
         # Two leading classes are min_gap apart at a margin of 2 * min_gap; others dilute that.
         return 4 * self.min_gap
 
+    @property
+    def rounding(self) -> float:
+        return 2e-5
+
+    def aims(self, outputs: int) -> int:
+        return min(outputs - 1, 3)
+
     def _gaps(self, scores: Tensor) -> Tensor:
         best, labels = scores.max(2)
         theirs = scores.gather(2, labels[:, None].expand(-1, labels.shape[1], -1))
@@ -110,7 +119,7 @@ class Labels(Oracle):
     def aim(self, scores: Tensor, rank: int) -> Tensor:
         """(label, rival). Rank 0 has rival -1: whichever class is nearest at each step."""
         label = scores.argmax(1, keepdim=True)
-        rank %= scores.shape[1] - 1
+        rank %= self.aims(scores.shape[1])
         if rank == 0:
             return torch.cat([label, torch.full_like(label, -1)], 1)
         rivals = scores.scatter(1, label, -torch.inf).topk(rank + 1).indices
@@ -157,6 +166,13 @@ class Values(Oracle):
     def edge(self) -> float | None:
         return self.tolerance / 2 if self.opposite_signs else None
 
+    @property
+    def rounding(self) -> float:
+        return 1e-3 * self.tolerance
+
+    def aims(self, outputs: int) -> int:
+        return outputs if self.opposite_signs else 2 * outputs
+
     def _gaps(self, scores: Tensor) -> Tensor:
         ours, theirs = scores[:, :, None], scores[:, None]
         apart = (ours - theirs).abs()
@@ -167,10 +183,10 @@ class Values(Oracle):
 
     def aim(self, scores: Tensor, rank: int) -> Tensor:
         """(output, sign): the search lowers sign * output."""
-        output = torch.full_like(scores[:, 0], rank // 2 % scores.shape[1], dtype=torch.long)
-        towards_zero = torch.where(scores.gather(1, output[:, None])[:, 0] < 0, -1, 1)
-        away = rank % 2 and not self.opposite_signs
-        return torch.stack([output, -towards_zero if away else towards_zero], 1)
+        away, output = divmod(rank % self.aims(scores.shape[1]), scores.shape[1])
+        towards_zero = torch.where(scores[:, output] < 0, -1, 1)
+        sign = -towards_zero if away else towards_zero
+        return torch.stack([torch.full_like(sign, output), sign], 1)
 
     def margin(self, outputs: Tensor, aim: Tensor) -> Tensor:
         return outputs.gather(1, aim[:, :1])[:, 0] * aim[:, 1]

@@ -6,7 +6,6 @@ in the working directory, which may be someone else's download, is left alone.
 
 import difflib
 import os
-import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -60,15 +59,9 @@ def read_defaults(path: Path, ctx: click.Context) -> dict[str, Any]:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    from deepxplore_py.data.text import read_text
+    from deepxplore_py.data.text import read_toml
 
-    try:
-        return _dashed(tomllib.loads(read_text(path)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f"{path} is not valid TOML: {error}. Text needs quotes, and a path with "
-            "backslashes needs single ones: seeds = 'C:\\data'."
-        ) from error
+    return _dashed(read_toml(path))
 
 
 def _dashed(table: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ class Blackout(Constraint):
     def __init__(self, data: Dataset, options: Options) -> None:
         image = data.shape[1:]
         self.squares = Squares(options.size("size", image, fraction=14), image)
-        self.steps = self.slots = options.integer("count", 4, most=min(self.squares.places, 256))
+        self.steps = self.slots = options.integer("count", 4, most=256)
         self.spec = options.spec()
 
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:

@@ -1,5 +1,6 @@
 """Some features of a row may change, each as its rule allows."""
 
+import hashlib
 from typing import Any
 
 import torch
@@ -20,11 +21,14 @@ RANDOM_CHANGES = 8
 class Features(Constraint):
     def __init__(self, data: Dataset, options: Options) -> None:
         self.names = data.features
-        self.limits = resolve(options.take("rule", []), data)
+        rules = options.take("rule", [])
+        self.limits = resolve(rules, data)
         movable = int((self.limits.falls | self.limits.rises).sum())
         self.max_changes = min(options.integer("max_changes", movable, most=10**9), movable)
         self.steps = min(self.max_changes + 2, 24)
         self.spec = options.spec()
+        if rules:  # So that two files of rules have different names.
+            self.spec += f",rules={hashlib.sha256(repr(rules).encode()).hexdigest()[:6]}"
 
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         """Take the feature that promises most all the way to its limit: few then need to change."""

@@ -1,7 +1,6 @@
 """From CONSTRAINT arguments to constraints that fit the data."""
 
 import os
-import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from deepxplore_py.constraints.linf import Linf
 from deepxplore_py.constraints.occlusion import Occlusion
 from deepxplore_py.constraints.options import Options
 from deepxplore_py.data import Dataset
+from deepxplore_py.data.text import read_toml
 from deepxplore_py.errors import UsageError
 
 ConstraintSource = str | os.PathLike[str] | Constraint
@@ -72,13 +72,10 @@ def _parse(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def _read(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Use patterns.")
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read {path} as UTF-8 TOML: {error}") from error
-    if not document:
+    if os.path.isfile(path) and path.stat().st_size > MAX_FILE_BYTES:  # noqa: PTH113
+        raise UsageError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB. Use patterns.")
+    document = read_toml(path)
+    if not document or [] in document.values():
         raise UsageError(f"{path} names no constraint. Add a table such as [lighting].")
     for kind, tables in document.items():
         for table in tables if isinstance(tables, list) else [tables]:

@@ -75,10 +75,13 @@ class Options:
     def corner(self, key: str, places: tuple[int, int]) -> tuple[int, int] | None:
         if (value := self.take(key)) is None:
             return None
-        corner = _pair(value)
+        corner = _pair(value) if "x" in str(value) else None  # To TOML, a bare 0x5 is the number 5.
         if corner is None or corner[0] >= places[0] or corner[1] >= places[1]:
             last = f"{places[0] - 1}x{places[1] - 1}"
-            self.refuse(key, f"ROWxCOLUMN, from 0x0 to {last} for the patch to fit the image")
+            self.refuse(
+                key,
+                f"ROWxCOLUMN (quoted in a file), from 0x0 to {last} for the patch to fit the image",
+            )
         return corner
 
 

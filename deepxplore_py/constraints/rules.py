@@ -85,7 +85,7 @@ def _checked(rule: dict[str, Any]) -> dict[str, Any]:
     for key, value in rule.items():
         if key not in _TYPES:
             raise UsageError(f"features: a rule has no {key!r}. It takes: {', '.join(_TYPES)}.")
-        if type(value) not in _TYPES[key] or (key in ("min", "max") and not np.isfinite(value)):
+        if type(value) not in _TYPES[key] or (key in ("min", "max") and not abs(value) < 1e30):
             expected = " or ".join(kind.__name__ for kind in _TYPES[key])
             raise UsageError(f"features: a rule's {key} must be a {expected}, not {value!r}.")
     if not rule.get("match"):

@@ -1,11 +1,12 @@
 """Reading users' text files, and quoting from them in messages."""
 
+import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from deepxplore_py.errors import DataError
+from deepxplore_py.errors import DataError, UsageError
 
 
 @contextmanager
@@ -24,6 +25,17 @@ def open_text(path: Path) -> Iterator[TextIO]:
 def read_text(path: Path) -> str:
     with open_text(path) as file:
         return file.read()
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Text needs quotes, and a path with "
+            "backslashes needs single ones: seeds = 'C:\\data'."
+        ) from error
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:

@@ -20,7 +20,7 @@ from deepxplore_py.models.base import (
     Whitebox,
 )
 from deepxplore_py.models.preprocess import Preprocess
-from deepxplore_py.models.runtime import Runtime, Tracer, reason
+from deepxplore_py.models.runtime import Runtime, Tracer, reason, round_size
 from deepxplore_py.models.spec import ModelSpec, format_options
 
 
@@ -66,7 +66,7 @@ class Adapter(Model):
 
     def _chunks(self, x: Tensor) -> Iterator[slice]:
         """Slices of about equal length, so that no call is wasted on a short remainder."""
-        size = math.ceil(len(x) / math.ceil(len(x) / self.batch_size))
+        size = round_size(math.ceil(len(x) / math.ceil(len(x) / self.batch_size)))
         return (slice(start, min(start + size, len(x))) for start in range(0, len(x), size))
 
     def _answers(self, outputs: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from deepxplore_py.models.runtime import (
     first_output,
     in_fixed_batches,
     padded,
+    round_size,
 )
 from deepxplore_py.models.torch_sites import Recorder, Survey, pool
 
@@ -103,7 +104,8 @@ class TorchRuntime(Runtime):
     def batched(self, run: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Sequence[Tensor]:
         """Apply `run` to a batch of any length, even if the module takes only one."""
         if self.batch is None:
-            return run(x)
+            size = round_size(len(x)) if x.ndim == 4 and x.is_cpu else len(x)
+            return run(x) if size == len(x) else [part[: len(x)] for part in run(padded(x, size))]
         if not self._vmap:
             return in_fixed_batches(run, x, self.batch)
         results = torch.vmap(run)(padded(x, self.batch).unflatten(0, (-1, self.batch)))

@@ -127,6 +127,15 @@ def in_fixed_batches(
     return [torch.cat(column)[: len(x)] for column in zip(*parts, strict=True)]
 
 
+def round_size(count: int) -> int:
+    """The next of a few batch sizes, eight in each doubling.
+
+    oneDNN compiles and keeps a kernel for each shape, and a search would meet them all.
+    """
+    step = 1 << max(count.bit_length() - 4, 0)
+    return count + -count % step
+
+
 def padded(x: Tensor, size: int) -> Tensor:
     """The batch, with its last input repeated up to a multiple of `size`."""
     missing = -len(x) % size

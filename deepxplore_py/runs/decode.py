@@ -16,9 +16,9 @@ def decode(record: type[T], value: Any) -> T:
     return _decoder(record)(value)  # type: ignore[arg-type]
 
 
-def encode(record: Any) -> dict[str, Any]:
-    """The `default` of json.dumps."""
-    return vars(record)
+def encode(value: Any) -> Any:
+    """The `default` of json.dumps: for records, and for options given as NumPy numbers."""
+    return vars(value) if dataclasses.is_dataclass(value) else value.item()
 
 
 @functools.cache

@@ -116,6 +116,18 @@ class DataRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Progress:
+    """What `--resume` needs."""
+
+    shards: int
+    rounds: int
+    """Toward the coverage target."""
+    seed_coverage: list[list[float]]
+    """The highest value so far of each model's neurons."""
+    coverage: list[list[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     """run.json"""
 
@@ -133,5 +145,5 @@ class Manifest:
     calls: int = 0
     """Inputs that the search put through one model."""
     notes: list[str]
-    progress: dict[str, Any] | None
-    """What `--resume` needs. None once the run is complete."""
+    progress: Progress | None
+    """None once the run is complete."""

@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -58,17 +58,17 @@ class Run:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return list(self._records(FINDINGS, Finding))
+        return list(self.read(FINDINGS))
 
     @cached_property
     def naturals(self) -> list[Finding]:
         """The seeds on which the models already disagree."""
-        return list(self._records(NATURALS, Finding))
+        return list(self.read(NATURALS))
 
     @cached_property
     def coverage_inputs(self) -> list[Finding]:
         """The inputs that were saved because they cover new neurons."""
-        return list(self._records(COVERAGE, Finding))
+        return list(self.read(COVERAGE))
 
     @cached_property
     def verdicts(self) -> dict[int, dict[str, str]]:
@@ -82,6 +82,10 @@ class Run:
         if len(self.manifest.data.shape) > 1:
             return []
         return _parse(list[str], _read(self.file(FEATURES)), FEATURES)
+
+    def read(self, name: str, only: Container[int] | None = None) -> Iterator[Finding]:
+        """The records of a file one by one, or `only` those at some positions."""
+        return self._records(name, Finding, only)
 
     def input(self, finding: Finding) -> np.ndarray:
         """The saved input: (H, W, C) uint8 pixels, or a row of features."""
@@ -100,16 +104,23 @@ class Run:
             raise RunError(f"{self.path / name} has the shape {x.shape}, unlike the run's seeds.")
         return x
 
-    def _records(self, name: str, record: type[T]) -> Iterator[T]:
+    def _records(
+        self, name: str, record: type[T], only: Container[int] | None = None
+    ) -> Iterator[T]:
         path, count, number = self.file(name), line_counts(self.summary)[name], 0
         try:
             with path.open("rb") as lines:
                 for number, line in enumerate(itertools.islice(lines, max(count, 0)), 1):
-                    yield _parse(record, line, f"Line {number} of {path}")
+                    if only is None or number - 1 in only:
+                        yield _parse(record, line, f"Line {number} of {path}")
         except OSError as error:
             raise RunError(f"Cannot read {path}: {error.strerror}.") from error
         if number < count:
             raise RunError(f"{path} is damaged: it has {number} lines, and should have {count}.")
+
+
+def holds_run(folder: Path) -> bool:
+    return os.path.exists(folder / MANIFEST)  # noqa: PTH110 (Path.exists raises if it may not look)
 
 
 def open_run(folder: str | os.PathLike[str] | Run) -> Run:
@@ -117,8 +128,8 @@ def open_run(folder: str | os.PathLike[str] | Run) -> Run:
     if isinstance(folder, Run):
         return folder
     path = Path(folder)
-    if not (path / MANIFEST).exists():
-        raise RunError(f"{path} is not a run folder: it has no {MANIFEST}. Give generate's --out.")
+    if not holds_run(path):
+        raise RunError(f"{path} is not a run folder: it has no readable {MANIFEST}.")
     text = _read(_inside(path, MANIFEST))
     if (version := _parse(dict[str, Any], text, path / MANIFEST).get("format")) != FORMAT:
         raise RunError(

@@ -42,7 +42,7 @@ def summarise(manifest: Manifest, folder: Path) -> str:
     ]
     lines += ["", *table(["Constraint", "Found", "Yield", "Proved", "Unknown"], constraints)]
     lines += ["", *_models(manifest), ""]
-    if target := manifest.settings.get("coverage_target"):
+    if (target := manifest.settings.get("coverage_target")) and manifest.progress is None:
         reached = all(model.covered >= target * model.total - 1e-9 for model in manifest.coverage)
         lines.append(
             f"The coverage target of {target:.0%} was {'' if reached else 'not '}reached; "

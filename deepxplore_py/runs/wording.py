@@ -1,12 +1,13 @@
 """Findings in plain words, and in order of how bad they are."""
 
 import statistics
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from deepxplore_py.data import LEVELS
 from deepxplore_py.data.text import listing
@@ -26,13 +27,35 @@ def reading_records(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def worst_first(findings: Sequence[Finding]) -> list[Finding]:
-    """A large gap from a small change is worst. Each constraint has its own idea of small."""
+class Severity(NamedTuple):
+    constraint: str | None
+    gap: float
+    size: float
+
+
+def severity(finding: Finding) -> Severity:
+    return Severity(
+        finding.constraint and sys.intern(finding.constraint), finding.gap, size(finding)
+    )
+
+
+def sizes_by_constraint(severities: Sequence[Severity]) -> dict[str | None, list[float]]:
     sizes = defaultdict(list)
-    for finding in findings:
-        sizes[finding.constraint].append(size(finding))
+    for each in severities:
+        sizes[each.constraint].append(each.size)
+    return sizes
+
+
+def worst_order(severities: Sequence[Severity]) -> list[int]:
+    """A large gap from a small change is worst. Each constraint has its own idea of small."""
+    sizes = sizes_by_constraint(severities)
     usual = {constraint: statistics.median(all) or 1 for constraint, all in sizes.items()}
-    return sorted(findings, key=lambda f: -f.gap / (1 + size(f) / usual[f.constraint]))
+    keys = [-each.gap / (1 + each.size / usual[each.constraint]) for each in severities]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def worst_first(findings: Sequence[Finding]) -> list[Finding]:
+    return [findings[i] for i in worst_order(list(map(severity, findings)))]
 
 
 def size(finding: Finding) -> float:

@@ -18,8 +18,9 @@ import numpy as np
 from deepxplore_py.data import save_input
 from deepxplore_py.errors import RunError
 from deepxplore_py.runs.decode import encode
+from deepxplore_py.runs.folders import reporting, require_free
 from deepxplore_py.runs.records import Finding, Manifest
-from deepxplore_py.runs.run import FEATURES, MANIFEST, line_counts, open_run
+from deepxplore_py.runs.run import FEATURES, MANIFEST, holds_run, line_counts, open_run
 
 LOCK, DRAFT = ".lock", ".run.json"
 
@@ -33,24 +34,22 @@ class Entry:
     seed: np.ndarray
 
 
-def check_destination(folder: Path, *, resume: bool) -> None:
-    """Refuse a folder that holds anything but a run to be resumed."""
-    with _reporting(folder):
-        if (folder / MANIFEST).exists():
-            if not resume:
-                raise RunError(
-                    f"{folder} already holds a run, and runs are never overwritten. "
-                    "Choose another --out, or continue that run with --resume."
-                )
-        elif folder.exists() and {path.name for path in folder.iterdir()} - {LOCK, DRAFT}:
-            raise RunError(f"{folder} is not empty. Choose a new or empty folder for --out.")
+def check_destination(folder: Path, source: object = None, *, resume: bool) -> None:
+    """Refuse a folder that holds anything but a run to be resumed, or lies among the seeds."""
+    if not holds_run(folder):
+        require_free(folder, source, ignoring=(LOCK, DRAFT))
+    elif not resume:
+        raise RunError(
+            f"{folder} already holds a run, and runs are never overwritten. "
+            "Choose another --out, or continue that run with --resume."
+        )
 
 
 class RunWriter:
     def __init__(self, folder: Path, fresh: Manifest, features: Sequence[str]) -> None:
         """Start a run, or take up the one that is there if it is the same as `fresh`."""
         self.folder = folder
-        if (folder / MANIFEST).exists():
+        if holds_run(folder):
             self.manifest = open_run(folder).manifest
             _check_same(self.manifest, fresh, folder)
         else:
@@ -102,7 +101,12 @@ def writing(
     folder: Path, fresh: Manifest, features: Sequence[str], *, resume: bool
 ) -> Iterator[RunWriter]:
     """The one writer of a folder."""
-    with _reporting(folder):
+
+    def fix() -> str:
+        kept = "What was found so far is kept: mend that, then add --resume."
+        return kept if holds_run(folder) else "Choose another --out."
+
+    with reporting(folder, fix):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             with filelock.FileLock(folder / LOCK, blocking=False):
@@ -114,19 +118,6 @@ def writing(
             interrupt.add_note(f"What was found is in {folder}. Add --resume to go on.")
             raise
         (folder / LOCK).unlink(missing_ok=True)
-
-
-@contextmanager
-def _reporting(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        kept = (folder / MANIFEST).is_file()
-        fix = "What was found so far is kept: mend that, then add --resume."
-        raise RunError(
-            f"Cannot write to {folder}: {error.strerror or error}. "
-            + (fix if kept else "Choose another --out.")
-        ) from error
 
 
 def _json(record: Any, indent: int | None = None) -> str:
@@ -145,7 +136,7 @@ def _keep_lines(path: Path, count: int) -> None:
 def _check_same(old: Manifest, new: Manifest, folder: Path) -> None:
     def identity(manifest: Manifest) -> dict[str, Any]:
         return {
-            **{f"--{key.replace('_', '-')}": value for key, value in manifest.settings.items()},
+            **manifest.settings,
             "the models": [(model.name, model.spec, model.sha256) for model in manifest.models],
             "the constraint files": manifest.constraint_files,
             "the seeds": manifest.data.sha256,

@@ -39,4 +39,5 @@ def climb(hunt: Hunt) -> None:
         current[rows[better]], clearance[rows[better]] = edits[better], reached[better]
         if index % 16 == 0:
             overshot = where(crossed & ~hunt.found[rows])
-            split(hunt, rows[overshot], before[overshot], edits[overshot], lead=0)
+            aim = oracle.aim(seeds.scores[rows[overshot], 0], 0)
+            split(hunt, rows[overshot], before[overshot], edits[overshot], 0, aim)

@@ -14,8 +14,6 @@ from deepxplore_py.search.lure import Lure, choose_lure
 from deepxplore_py.search.split import split
 
 MOMENTUM = 0.75
-RIVALS = 3
-"""Restarts aim at each of this many nearest classes in turn."""
 
 
 def advance(
@@ -42,14 +40,12 @@ def advance(
 class Descent:
     """One attempt on some seeds, led by one model. A `partner` is steered the opposite way."""
 
-    def __init__(
-        self, hunt: Hunt, rows: Tensor, lead: int, partner: int | None, attempt: int
-    ) -> None:
+    def __init__(self, hunt: Hunt, rows: Tensor, lead: int, partner: int | None, rank: int) -> None:
         self.hunt, self.rows, self.lead, self.partner = hunt, rows, lead, partner
-        self.restart = attempt > 0
+        self.restart = rank > 0
         self.seeds = hunt.seeds.x[rows]
         scores = hunt.seeds.scores[rows, lead]
-        self.aim = hunt.oracle.aim(scores, attempt % RIVALS)
+        self.aim = hunt.oracle.aim(scores, rank)
         self.start = hunt.oracle.margin(scores, self.aim)
         self.lowest = self.start.clone()
         """The least margin reached, which tells how promising another attempt is."""
@@ -92,7 +88,14 @@ class Descent:
             direction = gradient
 
         rows = where(self.overshot & ~hunt.found[self.rows])
-        split(hunt, self.rows[rows], self._inside[rows], self._outside[rows], self.lead)
+        split(
+            hunt,
+            self.rows[rows],
+            self._inside[rows],
+            self._outside[rows],
+            self.lead,
+            self.aim[rows],
+        )
 
     def _review(
         self, live: Tensor, before: Edits, edits: Edits, previous: Tensor, margin: Tensor

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from deepxplore_py.constraints import Constraint, Edits, Family, Rng
 from deepxplore_py.coverage import NeuronCoverage
+from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Activations, Model
 from deepxplore_py.search.blind import random
 from deepxplore_py.search.explore import explore
@@ -57,6 +58,8 @@ class Engine:
         """`probe` is a few raw seeds, on which to see whose gradients are of use."""
         self.settings = settings
         self.panel = Panel(models, settings.oracle, probe)
+        if settings.coverage_target and not any(record.neurons for record in self.new_coverage()):
+            raise UsageError("None of these models shows its neurons. Drop --coverage-target.")
 
     def new_coverage(self) -> list[NeuronCoverage]:
         return self.panel.new_coverage(self.settings.threshold)

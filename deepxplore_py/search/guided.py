@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from deepxplore_py.constraints import Family
+from deepxplore_py.oracles import Values
 from deepxplore_py.search.blind import climb
 from deepxplore_py.search.darts import throw_darts
 from deepxplore_py.search.descent import Descent
@@ -32,6 +33,7 @@ PLANS = {
 }
 FRESH_HOPE = 1.3
 """The margin that an untried model is expected to lose. Seed margins say little, so it is large."""
+MOST_OUTPUTS = 32
 SIMPLIFICATIONS = 8
 
 
@@ -39,11 +41,16 @@ def guided(hunt: Hunt) -> None:
     if isinstance(hunt.constraint, Family):
         (enumerate_levels if hunt.settings.thorough else scan)(hunt, hunt.constraint)
         return
-    (_descend if hunt.panel.steering else climb)(hunt)
+    if not hunt.panel.steering:
+        climb(hunt)
+    elif isinstance(hunt.oracle, Values):
+        _push_outputs(hunt)
+    else:
+        _flip_labels(hunt)
     _simplify(hunt)
 
 
-def _descend(hunt: Hunt) -> None:
+def _flip_labels(hunt: Hunt) -> None:
     """Attempt after attempt, each seed is led by the model that looks the most likely to give."""
     steering, plan = hunt.panel.steering, PLANS[hunt.settings.effort]
     steps = plan.stretch * hunt.constraint.steps
@@ -56,7 +63,7 @@ def _descend(hunt: Hunt) -> None:
     sizes = margins.new_tensor([hunt.seeds.coverage[model].neurons + 1 for model in steering])
     handicap = (sizes / sizes.min()).log()
     tries = torch.zeros_like(margins, dtype=torch.long)
-    paired = torch.full_like(hunt.found, hunt.oracle.edge is None)
+    paired = torch.zeros_like(hunt.found)
 
     for attempt, spent in enumerate(range(0, budget, steps)):
         retried = lowest.clamp_min(0) + plan.fatigue * tries
@@ -65,26 +72,42 @@ def _descend(hunt: Hunt) -> None:
             .add(handicap * (attempt == 0))
             .min(1)
         )
-        wanted = ~hunt.found
-        if attempt and hunt.oracle.edge is not None:
-            wanted &= outlook < plan.reach
+        wanted = ~hunt.found & ((outlook < plan.reach) | (attempt == 0))
         restarts = tries.gather(1, leads[:, None])[:, 0] > 0
-        teams = torch.stack([leads, paired & (len(steering) > 1), restarts], 1)
+        teams = torch.stack([leads, paired, restarts], 1)
         for team in teams[wanted].unique(dim=0):
             rows = where(wanted & (teams == team).all(1))
             lead, with_partner, restart = team.tolist()
-            others = steering[:lead] + steering[lead + 1 :]
-            partner = others[attempt % len(others)] if with_partner else None
+            partner = _partner(steering, lead, attempt) if with_partner else None
             descent = Descent(hunt, rows, steering[lead], partner, attempt if restart else 0)
             descent.run(min(steps, budget - spent), plan.choices)
             lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / typical[lead])
             tries[rows, lead] += 1
             paired[rows] |= descent.overshot
 
-    if hunt.oracle.edge is not None and not hunt.settings.max_iterations:
+    if not hunt.settings.max_iterations:
         lead = int(sizes.argmin())
         rows = where(~hunt.found & ~paired & (tries[:, lead] > 0))
         throw_darts(hunt, steering[lead], rows, lowest[rows, lead] * typical[lead], plan.attempts)
+
+
+def _push_outputs(hunt: Hunt) -> None:
+    """Regression has no margin to rank by, so each model leads on each output and side in turn."""
+    steering, plan = hunt.panel.steering, PLANS[hunt.settings.effort]
+    steps = plan.stretch * hunt.constraint.steps
+    turns = len(steering) * hunt.oracle.aims(min(hunt.seeds.scores.shape[2], MOST_OUTPUTS))
+    budget = hunt.settings.max_iterations or max(plan.attempts, turns) * steps
+    for attempt, spent in enumerate(range(0, budget, steps)):
+        if not len(rows := hunt.open_rows()):
+            return
+        rank, lead = divmod(attempt, len(steering))
+        descent = Descent(hunt, rows, steering[lead], _partner(steering, lead, rank), rank)
+        descent.run(min(steps, budget - spent), plan.choices)
+
+
+def _partner(steering: list[int], lead: int, turn: int) -> int | None:
+    others = steering[:lead] + steering[lead + 1 :]
+    return others[turn % len(others)] if others else None
 
 
 def _simplify(hunt: Hunt) -> None:

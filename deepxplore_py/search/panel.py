@@ -33,10 +33,10 @@ class Panel:
         """The models whose gradients can guide a search."""
 
     def _has_gradient(self, model: int, x: Tensor) -> bool:
-        def margin(rows: slice, logits: Tensor, neurons: Activations | None) -> Tensor:
-            return self.oracle.margin(logits, self.oracle.aim(logits.detach(), 0))
+        def mixture(rows: slice, logits: Tensor, neurons: Activations | None) -> Tensor:
+            return logits @ torch.linspace(1, 2, logits.shape[1], device=logits.device)
 
-        return bool(self.gradient(model, x, margin)[1].any())
+        return bool(self.gradient(model, x, mixture)[1].any())
 
     def notes(self) -> list[str]:
         """What the user should know of how these models are searched."""

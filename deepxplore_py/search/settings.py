@@ -36,6 +36,7 @@ class Settings:
             self._check(name, getattr(self, name) in choices, " or ".join(choices))
         self._check("min_gap", 0 < self.min_gap < 1, "above 0 and below 1")
         self._check("lambda2", 0 <= self.lambda2 < math.inf, "0 or more")
+        self._check("threshold", 0 <= self.threshold < 1, "at least 0 and below 1")
         self._check("seed", self.seed >= 0, "0 or more")
         for name in ("tolerance", "lambda1", "step", "max_iterations"):
             value = getattr(self, name)

@@ -10,7 +10,7 @@ BISECTIONS = 4
 HOVERS = 12
 
 
-def split(hunt: Hunt, rows: Tensor, inside: Edits, outside: Edits, lead: int) -> None:
+def split(hunt: Hunt, rows: Tensor, inside: Edits, outside: Edits, lead: int, aim: Tensor) -> None:
     """Search the line from edits where `lead` keeps its answer to edits where all have left it.
 
     Bisection parts distinct models. A model and its int8 build have all but the same boundary, and
@@ -20,7 +20,6 @@ def split(hunt: Hunt, rows: Tensor, inside: Edits, outside: Edits, lead: int) ->
     oracle, edge = hunt.oracle, hunt.oracle.edge
     if edge is None or not len(rows):
         return
-    aim = oracle.aim(hunt.seeds.scores[rows, lead], 0)
     share = torch.full((len(rows),), 0.5, device=rows.device)
     slope = None
     for index in range(BISECTIONS + HOVERS):

@@ -15,8 +15,9 @@ from torch import Tensor
 from deepxplore_py.data import Dataset, save_input, units
 from deepxplore_py.errors import RunError, UsageError
 from deepxplore_py.runs import Finding, Run, open_run
+from deepxplore_py.runs.folders import new_folder, reporting
 from deepxplore_py.runs.records import Answer
-from deepxplore_py.workflows.output import new_folder, reporting, write_csv, write_npz
+from deepxplore_py.workflows.output import write_csv, write_npz
 from deepxplore_py.workflows.prepare import tell
 from deepxplore_py.workflows.progress import progress
 

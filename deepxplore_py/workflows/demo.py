@@ -7,6 +7,7 @@ from pathlib import Path
 from deepxplore_py import demo
 from deepxplore_py.defaults import DEMO_DIGITS, DEMO_FOLDER
 from deepxplore_py.runs import Run
+from deepxplore_py.runs.run import holds_run
 from deepxplore_py.workflows.generate import generate
 from deepxplore_py.workflows.prepare import tell
 
@@ -19,7 +20,7 @@ def run_demo(out: str | os.PathLike[str] = DEMO_FOLDER, *, device: str = "cpu") 
     If `out` already holds a run, this one goes beside it: `out`-2, `out`-3 and so on.
     """
     folder = Path(out)
-    if (folder / "run.json").exists():
+    if holds_run(folder):
         taken = folder if folder.name not in ("", "..") else folder.resolve()
         beside = (Path(f"{taken}-{number}") for number in itertools.count(2))
         folder = next(path for path in beside if not path.exists())

@@ -72,7 +72,7 @@ def generate(
         raise UsageError(f"--certify must be one of {', '.join(defaults.CERTIFICATES)}.")
     if workers is not None and (workers < 1 or scheduler is not None):
         raise UsageError("Give either --workers, with 1 or more, or --scheduler.")
-    check_destination(folder, resume=resume)
+    check_destination(folder, seeds, resume=resume)
     reading: dict[str, Any] = {"size": size, "classes": classes, "label_column": label_column}
     data = load_data(seeds, count=num_seeds, seed=settings.seed, **reading)
     if isinstance(seeds, Dataset):  # It may be only a part of its source by now.

@@ -9,13 +9,10 @@ import torch
 
 from deepxplore_py.coverage import NeuronCoverage
 from deepxplore_py.runs import Summary, run
-from deepxplore_py.runs.records import Covered, Seconds, Verdicts
+from deepxplore_py.runs.records import Covered, Progress, Seconds, Verdicts
 from deepxplore_py.runs.writer import RunWriter
 from deepxplore_py.search import Engine
 from deepxplore_py.workflows.shard import Shard
-
-NEW = {"shards": 0, "rounds": 0, "seed_coverage": [], "coverage": []}
-"""The progress of a run that has just begun."""
 
 
 class Ledger:
@@ -23,11 +20,11 @@ class Ledger:
         self._writer, self._clock = writer, started
         progress = writer.manifest.progress
         assert progress is not None
-        self.shards, self.rounds = progress["shards"], progress["rounds"]
+        self.shards, self.rounds = progress.shards, progress.rounds
         self.seed_coverage, self.coverage = engine.new_coverage(), engine.new_coverage()
-        for key in ("seed_coverage", "coverage"):
-            for record, best in zip(getattr(self, key), progress[key], strict=False):
-                record.best = torch.tensor(best)
+        stored = [*progress.seed_coverage, *progress.coverage]
+        for record, best in zip([*self.seed_coverage, *self.coverage], stored, strict=False):
+            record.best = torch.tensor(best)
 
     def add(self, shard: Shard, *, last: bool = False) -> None:
         """Write a shard, or a round toward the coverage target. Shards must come in order."""
@@ -58,13 +55,13 @@ class Ledger:
         )
         self._writer.append(lines, manifest)  # type: ignore[arg-type]
 
-    def _progress(self) -> dict[str, object]:
-        return {
-            "shards": self.shards,
-            "rounds": self.rounds,
-            "seed_coverage": [record.best.tolist() for record in self.seed_coverage],
-            "coverage": [record.best.tolist() for record in self.coverage],
-        }
+    def _progress(self) -> Progress:
+        return Progress(
+            shards=self.shards,
+            rounds=self.rounds,
+            seed_coverage=[record.best.tolist() for record in self.seed_coverage],
+            coverage=[record.best.tolist() for record in self.coverage],
+        )
 
 
 def _added(summary: Summary, shard: Shard) -> Summary:

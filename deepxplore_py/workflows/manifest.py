@@ -13,9 +13,8 @@ from deepxplore_py.constraints import Constraint
 from deepxplore_py.constraints.loading import is_file
 from deepxplore_py.data import Dataset
 from deepxplore_py.runs import Manifest, Summary
-from deepxplore_py.runs.records import DataRecord, ModelRecord, Verdicts
+from deepxplore_py.runs.records import DataRecord, ModelRecord, Progress, Verdicts
 from deepxplore_py.search import shard_size
-from deepxplore_py.workflows.ledger import NEW
 from deepxplore_py.workflows.prepare import class_names, loading_notes
 from deepxplore_py.workflows.shard import Searcher
 
@@ -58,7 +57,7 @@ def first_manifest(searcher: Searcher, data: Dataset, arguments: dict[str, Any])
         ),
         coverage=[],
         notes=[*loading_notes(panel.models, data), *panel.notes()],
-        progress=NEW,
+        progress=Progress(shards=0, rounds=0, seed_coverage=[], coverage=[]),
     )
 
 

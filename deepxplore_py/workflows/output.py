@@ -1,54 +1,17 @@
-"""Writing results without overwriting anything, and without handing a spreadsheet a formula."""
+"""Writing tables and arrays, without handing a spreadsheet a formula."""
 
 import csv
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from deepxplore_py.data import Dataset
-from deepxplore_py.errors import RunError
 
 # Where the semicolon separates cells, what follows one starts a cell too.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[-=+@])")
 _NUMBER_OR_DATE = re.compile(r"\s*\d[\d\s.,:/eE%+-]*")
-
-
-@contextmanager
-def new_folder(out: str | os.PathLike[str], source: object = None) -> Iterator[Path]:
-    """Claim a new or empty folder before the work starts. If nothing comes of it, none is left."""
-    folder = Path(out)
-    if isinstance(source, str | os.PathLike) and folder.resolve().is_relative_to(
-        Path(source).resolve()
-    ):
-        raise RunError(f"{folder} lies within {source}, which is only read. Choose another --out.")
-    with reporting(folder):
-        existed = folder.exists()
-        if existed and (not folder.is_dir() or any(folder.iterdir())):
-            raise RunError(f"{folder} is not an empty folder. Choose a new one for --out.")
-        folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK):
-            raise RunError(f"Cannot write to {folder}: permission denied. Choose another --out.")
-    try:
-        yield folder
-    finally:
-        if not existed:
-            with suppress(OSError):
-                folder.rmdir()
-
-
-@contextmanager
-def reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(
-            f"Cannot write {error.filename or path}: {error.strerror or error}. "
-            "Choose another --out."
-        ) from error
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

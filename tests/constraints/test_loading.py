@@ -5,7 +5,7 @@ import pytest
 
 from deepxplore_py import load_data
 from deepxplore_py.constraints import load_constraints
-from deepxplore_py.errors import UsageError
+from deepxplore_py.errors import DeepXploreError
 
 READY = Path(__file__).parents[2] / "constraints"
 
@@ -56,6 +56,7 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
         ("linf:eps=0.001", "one grey level"),
         ("occlusion:size=40x4", "within the images' 28x28"),
         ("occlusion:size=10x10,at=19x0", "to 18x18"),
+        ("occlusion:at=5", "ROWxCOLUMN"),
         ("blackout:count=0", "from 1"),
         ("features", "applies to tables"),
         ("absent.toml", "Cannot read absent.toml"),
@@ -63,5 +64,5 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
     ],
 )
 def test_a_bad_constraint_is_refused_with_its_cause(source, message):
-    with pytest.raises(UsageError, match=message):
+    with pytest.raises(DeepXploreError, match=message):
         specs(source)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from deepxplore_py import ModelSpec, generate, open_run
 from deepxplore_py.cli import main
 from deepxplore_py.runs.report import gallery, pictures, provenance
 from deepxplore_py.runs.report.charts import Axis
+from deepxplore_py.runs.report.digest import Digest
 from deepxplore_py.runs.wording import Wording, worst_first
 from deepxplore_py.workflows.report import build_report
 from tests.gate import toys
@@ -181,7 +183,8 @@ def test_worst_first_is_a_large_gap_from_a_small_change(run):
 @given(st.lists(st.tuples(st.integers(0, 5), st.floats(0.01, 1)), max_size=40), st.integers(1, 9))
 def test_the_worst_of_every_group_is_kept(_original, cases, most):
     findings = [replace(_original.findings[0], labels=[a, 9], gap=gap) for a, gap in cases]
-    kept = gallery.Gallery(findings, Wording.of(_original.manifest), most).findings
+    run = SimpleNamespace(read=lambda file, only: [findings[line] for line in sorted(only)])
+    kept = gallery.Gallery(run, "", Digest(findings, Wording.of(_original.manifest)), most).findings
     groups = {label for label, _ in cases}
     assert len(kept) == min(len(cases), max(most, len(groups)))
     for label in groups:
@@ -221,7 +224,15 @@ def test_a_run_without_findings_and_an_incomplete_one(tmp_path, show):
     page = show(run)
     assert "No disagreement" in page.inner_text("h1") and not cards(page)
     manifest = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(manifest | {"progress": {}, "notes": ["Mind!"]}))
+    (tmp_path / "run.json").write_text(
+        json.dumps(
+            manifest
+            | {
+                "progress": {"shards": 0, "rounds": 0, "seed_coverage": [], "coverage": []},
+                "notes": ["Mind!"],
+            }
+        )
+    )
     header = show(run).inner_text("header")
     assert "incomplete" in header and "Mind!" in header
 

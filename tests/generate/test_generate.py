@@ -140,6 +140,17 @@ def test_models_that_never_agree_are_refused_before_anything_is_written(tmp_path
     assert not (tmp_path / "run").exists()
 
 
+def test_a_run_is_not_written_among_its_seeds(tmp_path):
+    with pytest.raises(DeepXploreError, match="only read"):
+        generate(LENETS, tmp_path, out=tmp_path / "run")
+
+
+def test_options_may_be_numpy_numbers(tmp_path):
+    options = {"seed": np.int64(1), "min_gap": np.float32(0.25), "constraints": "lighting"}
+    run = generate([Threshold(0.4)], grey(90), out=tmp_path, **options)
+    assert (run.manifest.settings["min_gap"], run.summary.found) == (0.25, 1)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "text"),
     [

@@ -97,14 +97,14 @@ def test_a_run_is_never_overwritten_or_mixed(unbroken):
     before = contents(unbroken)
     with pytest.raises(RunError, match="never overwritten"):
         run_in(unbroken.path)
-    with pytest.raises(RunError, match="other values of --min-gap"):
+    with pytest.raises(RunError, match="other values of min_gap"):
         run_in(unbroken.path, resume=True, min_gap=0.2)
     assert contents(run_in(unbroken.path, resume=True)) == before
 
 
 def test_other_peoples_files_are_left_alone(tmp_path):
     (tmp_path / "findings.jsonl").write_text("mine")
-    with pytest.raises(RunError, match="not empty"):
+    with pytest.raises(RunError, match="not an empty folder"):
         run_in(tmp_path, resume=True)
     with pytest.raises(RunError, match="Cannot write"):
         run_in(tmp_path / "findings.jsonl" / "run")

@@ -141,6 +141,15 @@ def test_regression_with_and_without_the_sign_rule():
         assert not opposite_signs or ((first < 0) & (first > -0.1 * second)).all()
 
 
+@pytest.mark.parametrize(("output", "scale"), [(0, 1.0), (3, 1.0), (2, 1e-6)])
+def test_regression_on_any_output_and_at_any_scale(output, scale):
+    first, second = nn.Linear(2, 4, bias=False), nn.Linear(2, 4, bias=False)
+    first.weight.data, second.weight.data = torch.full((2, 4, 2), scale)
+    second.weight.data[output, 1] *= 2
+    rows = np.array([[0.5, 0.1], [0.7, 0.2], [0.1, 9.5]])
+    assert len(search([first, second], rows, "features", tolerance=scale).rows) == 2
+
+
 def test_one_regression_model_is_held_to_its_own_value():
     rows = np.array([[0.5, 0.5], [2.5, 1.5], [1.5, 0.7]])
     hits = search([linear([1.0, 0.0])], rows, "features", tolerance=1.2)

@@ -15,7 +15,10 @@ class Allowance(click.ParamType):
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, float]:
         text = str(value).strip()
         if text.endswith("%"):
-            return math.inf, click.FloatRange(0, 100).convert(text[:-1], param, ctx) / 100
+            percent = click.FLOAT.convert(text[:-1], param, ctx)
+            if not 0 <= percent <= 100:
+                self.fail(f"{text} is not a percentage from 0 to 100.", param, ctx)
+            return math.inf, percent / 100
         return click.IntRange(0).convert(text, param, ctx), math.inf
 
 

@@ -4,19 +4,22 @@ from pathlib import Path
 
 from deepxplore_py.runs.page import asset, page, write_page
 from deepxplore_py.runs.report import gallery, overview, plots, provenance
-from deepxplore_py.runs.run import Run
+from deepxplore_py.runs.report.digest import Digest
+from deepxplore_py.runs.run import FINDINGS, Run
+from deepxplore_py.runs.wording import Wording
 
 REPORT = "report.html"
 
 
 def write_report(run: Run) -> Path:
     """Write report.html into the run's folder, in place of the one that is there."""
-    sections, data = gallery.sections(run)
+    digest = Digest(run.read(FINDINGS), Wording.of(run.manifest))
+    sections, data = gallery.sections(run, digest)
     document = page(
         f"{run.path.resolve().name} · deepxplore",
-        overview.section(run),
+        overview.section(run, digest),
         sections,
-        plots.sections(run),
+        plots.sections(run, digest),
         provenance.section(run),
         style=asset(__package__, "report.css"),
         script=asset(__package__, "gallery.js"),

@@ -9,6 +9,7 @@ from deepxplore_py.data.text import listing
 from deepxplore_py.runs import wording as words
 from deepxplore_py.runs.page import Content, Html, markup, tag
 from deepxplore_py.runs.records import Finding
+from deepxplore_py.runs.report.digest import Digest
 from deepxplore_py.runs.report.pictures import Pictures
 from deepxplore_py.runs.run import FINDINGS, NATURALS, Run
 from deepxplore_py.runs.wording import Wording, count
@@ -17,27 +18,27 @@ MAX_FINDINGS, MAX_NATURALS = 2000, 300
 """How many are listed. The worst of every group is listed in any case."""
 MAX_FEATURES = 8
 
-Group = tuple[str | None, int | None, str]
-"""The constraint, the model that stands apart, and who says what."""
-
 
 class Gallery:
     """Findings in groups, of which the worst few of each are kept."""
 
-    def __init__(self, findings: Sequence[Finding], wording: Wording, most: int) -> None:
-        self.total = len(findings)
-        self.groups: Counter[Group] = Counter()
-        ranked: list[tuple[int, int, Group, Finding]] = []
-        for finding in words.worst_first(findings):
-            group = finding.constraint, wording.apart(finding), wording.pattern(finding)
-            ranked.append((self.groups[group], len(ranked), group, finding))
-            self.groups[group] += 1
-        numbers = {group: number for number, group in enumerate(self.groups)}
-        kept = sorted(ranked)[: max(most, len(self.groups))]
-        self.findings = [finding for *_, finding in kept]
+    def __init__(self, run: Run, file: str, digest: Digest, most: int) -> None:
+        self.total, self.file = len(digest), file
+        counts: Counter[int] = Counter()
+        ranked = []
+        for rank, line in enumerate(words.worst_order(digest.severities)):
+            ranked.append((counts[digest.group_of[line]], rank, line))
+            counts[digest.group_of[line]] += 1
+        groups = list(digest.groups)
+        self.groups = {groups[group]: number for group, number in counts.items()}
+        numbers = {group: number for number, group in enumerate(counts)}
+        kept = sorted(ranked)[: max(most, len(groups))]
+        lines = sorted(line for *_, line in kept)
+        read = dict(zip(lines, run.read(file, only=set(lines)), strict=True))
+        self.findings = [read[line] for *_, line in kept]
         """Every group's worst, then every group's second worst, and so on."""
         self.items: list[dict[str, Any]] = [
-            {"rank": rank, "group": numbers[group]} for _, rank, group, _ in kept
+            {"rank": rank, "group": numbers[digest.group_of[line]]} for _, rank, line in kept
         ]
         self.unpictured = 0
 
@@ -48,13 +49,13 @@ class Gallery:
         ]
         return {"groups": groups, "items": self.items}
 
-    def left_out(self, file: str) -> Html | None:
+    def left_out(self) -> Html | None:
         sentences = []
         if len(self.items) < self.total:
             sentences.append(
                 f"To stay small, this page lists {len(self.items):,} of the {self.total:,}, "
                 f"the worst of every group among them. It left out {self.total - len(self.items):,}"
-                f", which are in {file}."
+                f", which are in {self.file}."
             )
         if self.unpictured:
             sentences.append(
@@ -63,11 +64,11 @@ class Gallery:
         return tag("p", " ".join(sentences), class_="fine left-out") if sentences else None
 
 
-def sections(run: Run) -> tuple[Html, dict[str, Any]]:
+def sections(run: Run, digest: Digest) -> tuple[Html, dict[str, Any]]:
     """The sections that gallery.js fills, and its data."""
-    wording, is_image = Wording.of(run.manifest), len(run.manifest.data.shape) > 1
-    findings = Gallery(run.findings, wording, MAX_FINDINGS)
-    naturals = Gallery(run.naturals, wording, MAX_NATURALS)
+    wording, is_image = digest.wording, len(run.manifest.data.shape) > 1
+    findings = Gallery(run, FINDINGS, digest, MAX_FINDINGS)
+    naturals = Gallery(run, NATURALS, Digest(run.read(NATURALS), wording), MAX_NATURALS)
     for gallery in (findings, naturals):
         for item, finding in zip(gallery.items, gallery.findings, strict=True):
             item.update(_describe(finding, wording, is_image=is_image))
@@ -87,8 +88,8 @@ def sections(run: Run) -> tuple[Html, dict[str, Any]]:
         tag("p", f"Some inputs cannot be read: {listing(problems)}", class_="note alarm")
         if problems
         else None,
-        _section("findings", "Findings", _caption(findings, is_image), findings, FINDINGS),
-        _section("naturals", "Natural disagreements", _NATURAL, naturals, NATURALS),
+        _section("findings", "Findings", _caption(findings, is_image), findings),
+        _section("naturals", "Natural disagreements", _NATURAL, naturals),
     ), data
 
 
@@ -111,16 +112,16 @@ def _caption(gallery: Gallery, is_image: bool) -> Content:
     ]
 
 
-def _section(name: str, title: str, caption: Content, gallery: Gallery, file: str) -> Html | None:
+def _section(name: str, title: str, caption: Content, gallery: Gallery) -> Html | None:
     if not gallery.total:
         return None
     return tag(
         "section",
         tag("h2", title),
         tag("p", caption, class_="muted"),
-        tag("noscript", f"Allow this page's script to see them, or read {file}."),
+        tag("noscript", f"Allow this page's script to see them, or read {gallery.file}."),
         tag("div", class_="gallery"),
-        gallery.left_out(file),
+        gallery.left_out(),
         id=name,
     )
 

@@ -6,6 +6,7 @@ from collections import Counter
 from deepxplore_py.runs.page import Content, Html, table, tag
 from deepxplore_py.runs.records import Manifest
 from deepxplore_py.runs.report.charts import bar, key
+from deepxplore_py.runs.report.digest import Digest
 from deepxplore_py.runs.run import Run
 from deepxplore_py.runs.summary import verdict
 from deepxplore_py.runs.wording import Wording, count
@@ -18,7 +19,7 @@ VERDICTS = {
 }
 
 
-def section(run: Run) -> Html:
+def section(run: Run, digest: Digest) -> Html:
     manifest = run.manifest
     facts = [run.path.resolve().name, count(len(manifest.models), "model")]
     facts += [count(manifest.summary.seeds, "seed"), f"{manifest.seconds.total:,.1f} s"]
@@ -27,7 +28,7 @@ def section(run: Run) -> Html:
         tag("p", tag("b", "deepxplore"), [f" · {fact}" for fact in facts], class_="eyebrow"),
         tag("h1", verdict(manifest)),
         None if run.complete else tag("p", _incomplete(manifest), class_="note alarm"),
-        tag("div", _constraints(manifest), _models(run), class_="overview"),
+        tag("div", _constraints(manifest), _models(run, digest), class_="overview"),
         [tag("p", note, class_="note") for note in manifest.notes],
     )
 
@@ -54,14 +55,12 @@ def _constraints(manifest: Manifest) -> Html:
     return tag("div", title, table(header, rows), tag("p", legend, class_="fine"), class_="card")
 
 
-def _models(run: Run) -> Html:
-    wording, findings = Wording.of(run.manifest), run.findings
-    names = wording.models
-    apart = Counter(map(wording.apart, findings))
-    compared = len(names) > 1 and bool(findings)
+def _models(run: Run, digest: Digest) -> Html:
+    wording, apart, names = digest.wording, digest.apart, digest.wording.models
+    compared = len(names) > 1 and len(digest) > 0
     columns: dict[str, list[Content]] = {
         "Model": [
-            [tag("b", name), bar({"found": apart[i]}, len(findings)) if compared else None]
+            [tag("b", name), bar({"found": apart[i]}, len(digest)) if compared else None]
             for i, name in enumerate(names)
         ]
     }
@@ -73,9 +72,8 @@ def _models(run: Run) -> Html:
         notes.append("The odd one out may be the one that is right." if len(names) > 2 else moved)
     else:
         columns["Runtime"] = [model.runtime for model in run.manifest.models]
-    if not wording.regression and any(f.true_label is not None for f in findings):
-        wrong = (sum(wording.is_wrong(f, i) for f in findings) for i in range(len(names)))
-        columns["Wrong"] = [f"{number:,}" for number in wrong]
+    if digest.labelled:
+        columns["Wrong"] = [f"{digest.wrong[i]:,}" for i in range(len(names))]
         notes.append("Wrong: it contradicts the seed's true label.")
     return tag(
         "div",

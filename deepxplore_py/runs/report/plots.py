@@ -1,22 +1,19 @@
 """What the findings add up to: sizes of change, radii and margins, and coverage."""
 
 import statistics
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from deepxplore_py.data import LEVELS
 from deepxplore_py.runs.page import Content, Html, markup, table, tag
 from deepxplore_py.runs.records import Covered, Manifest, ModelRecord
 from deepxplore_py.runs.report.charts import Axis, bar, cumulative, key
+from deepxplore_py.runs.report.digest import Digest
 from deepxplore_py.runs.run import Run
-from deepxplore_py.runs.wording import count, size, size_unit
-
-_DISTANCES = ("radius", "margin")
+from deepxplore_py.runs.wording import count, size_unit, sizes_by_constraint
 
 
-def sections(run: Run) -> Html:
-    about_findings = [_sizes(run), _certificates(run)] if run.findings else None
+def sections(run: Run, digest: Digest) -> Html:
+    about_findings = [_sizes(run, digest), _certificates(run, digest)] if len(digest) else None
     return markup(about_findings, _coverage(run.manifest))
 
 
@@ -25,10 +22,8 @@ def _section(name: str, title: str, caption: Content, cards: Sequence[Content]) 
     return tag("section", tag("h2", title), tag("p", caption, class_="muted"), grid, id=name)
 
 
-def _sizes(run: Run) -> Html:
-    sizes = defaultdict(list)
-    for finding in run.findings:
-        sizes[str(finding.constraint)].append(size(finding))
+def _sizes(run: Run, digest: Digest) -> Html:
+    sizes = sizes_by_constraint(digest.severities)
     agreed = max(run.summary.agreed, 1)
     y = Axis.linear(max(map(len, sizes.values())) / agreed)
     cards = []
@@ -41,18 +36,17 @@ def _sizes(run: Run) -> Html:
     return _section("sizes", "Findings by size of change", caption, cards)
 
 
-def _certificates(run: Run) -> Html:
+def _certificates(run: Run, digest: Digest) -> Html:
     title, models = "Radii and margins", run.manifest.models
-    certified = [f.certificates["models"] for f in run.findings if f.certificates]
-    if not certified:
+    if not digest.certified:
         return _section("radii", title, "Not certified: this run had certificates off.", [])
-    positive = [c[name] for row in certified for c in row for name in _DISTANCES if c[name]]
+    positive = [d for series in digest.distances for values in series.values() for d in values if d]
     most = max(positive, default=1)
     x = Axis.log(max(min(positive, default=1), most / 1e5), most)
     is_image = len(run.manifest.data.shape) > 1
     cards = [
-        _certificate(model, column, x, is_image=is_image)
-        for model, column in zip(models, zip(*certified, strict=True), strict=True)
+        _certificate(model, digest, number, x, is_image=is_image)
+        for number, model in enumerate(models)
     ]
     caption = [
         "How far each finding is from a model's decision boundary. Within the ",
@@ -66,23 +60,25 @@ def _certificates(run: Run) -> Html:
 
 
 def _certificate(
-    model: ModelRecord, proofs: Sequence[dict[str, Any]], x: Axis, *, is_image: bool
+    model: ModelRecord, digest: Digest, number: int, x: Axis, *, is_image: bool
 ) -> Content:
-    found = {name: [c[name] for c in proofs if c[name] is not None] for name in _DISTANCES}
-    series = {name: values for name, values in found.items() if values}
+    series = dict(sorted(digest.distances[number].items(), reverse=True))
     facts = [f"Median {name} {statistics.median(values):.3g}." for name, values in series.items()]
     if is_image and (tiny := sum(radius < 1 / LEVELS for radius in series.get("radius", ()))):
         facts.append(f"{tiny:,} of the radii are under one grey level.")
     about = model.certificate or {}
     if about.get("lipschitz") is not None:
         facts.append(f"Lipschitz bound {about['lipschitz']:.4g}.")
-    reasons = Counter(c.get("reason") or about.get("reason") for c in proofs if c["radius"] is None)
     return [
         tag("h3", model.name),
-        cumulative(series, len(proofs), x, Axis.linear(1), "L2 distance") if series else None,
+        cumulative(series, digest.certified, x, Axis.linear(1), "L2 distance") if series else None,
         [
-            tag("p", f"Not certified: {reason} ({count(number, 'finding')})", class_="note")
-            for reason, number in reasons.most_common(3)
+            tag(
+                "p",
+                f"Not certified: {why or about.get('reason')} ({count(n, 'finding')})",
+                class_="note",
+            )
+            for why, n in digest.refusals[number].most_common(3)
         ],
         tag("p", " ".join(facts), class_="fine"),
     ]

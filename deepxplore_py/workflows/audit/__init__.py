@@ -14,11 +14,11 @@ from deepxplore_py.models.training import Loop, Recipe, fingerprints
 from deepxplore_py.poison import compare, cross_examine
 from deepxplore_py.poison.evidence import ROUNDS
 from deepxplore_py.poison.folds import default_recipe
+from deepxplore_py.runs.folders import new_folder, reporting
 from deepxplore_py.runs.page import write_page
 from deepxplore_py.workflows.audit.files import write_cleaned, write_suspects
 from deepxplore_py.workflows.audit.page import audit_page
 from deepxplore_py.workflows.audit.result import PAGE, Audit, Flow, Suspect
-from deepxplore_py.workflows.output import new_folder, reporting
 from deepxplore_py.workflows.prepare import class_names, prepare
 from deepxplore_py.workflows.progress import progress
 

@@ -13,8 +13,8 @@ from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import ModelSource, load_models
 from deepxplore_py.models.training import Loop
+from deepxplore_py.runs.folders import new_folder, reporting
 from deepxplore_py.search import Settings
-from deepxplore_py.workflows.output import new_folder, reporting
 from deepxplore_py.workflows.prepare import prepare
 from deepxplore_py.workflows.progress import progress
 from deepxplore_py.workflows.retrain.holdout import labelled, read, read_holdout, split

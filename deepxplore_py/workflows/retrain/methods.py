@@ -19,7 +19,7 @@ from deepxplore_py.models.runtime import agree, reason
 from deepxplore_py.models.training import Loop, Recipe, Trainee, fit, seeded, trainee
 from deepxplore_py.models.training.torch_trainee import TorchTrainee
 from deepxplore_py.robust import AdversarialLoss, OnceForAll, adversarial_examples
-from deepxplore_py.workflows.output import reporting
+from deepxplore_py.runs.folders import reporting
 from deepxplore_py.workflows.progress import progress
 from deepxplore_py.workflows.retrain.rounds import Searcher, fine_tune, learning_rate_for
 
@@ -94,7 +94,7 @@ class Trainer:
         x, y, seed = data.batch(slice(None)), torch.tensor(data.y), self._plan.seed
         with progress("Retraining", len(self._copies)) as advance:
             for copy in self._copies:
-                _train_pgd(copy, x, y, self._recipe(copy), eps=self._eps, seed=seed)
+                _train_pgd(copy, x, y, self._recipe(copy, data), eps=self._eps, seed=seed)
                 advance(1)
         return []
 
@@ -102,7 +102,7 @@ class Trainer:
         x, y, seed = data.batch(slice(None)), torch.tensor(data.y), self._plan.seed
         networks, specs = [self._convert(copy) for copy in self._copies], []
         for network, copy, stem in zip(networks, self._copies, self._stems, strict=True):
-            recipe, device = self._recipe(copy), self._searcher.device
+            recipe, device = self._recipe(copy, data), self._searcher.device
             loss = AdversarialLoss(eps=self._eps, preprocess=copy.model.preprocess)
             with progress(f"Retraining {copy.model.name}", recipe.epochs) as advance:
                 fit(
@@ -129,10 +129,10 @@ class Trainer:
         with seeded(self._plan.seed, self._searcher.device):
             return OnceForAll(copy.network, widths=_WIDTHS[method]).requires_grad_()
 
-    def _recipe(self, copy: Trainee) -> Recipe:
+    def _recipe(self, copy: Trainee, data: Dataset) -> Recipe:
         return Recipe(
             epochs=self._plan.epochs or defaults.ADVERSARIAL_EPOCHS,
-            learning_rate=self._plan.learning_rate or learning_rate_for(copy),
+            learning_rate=self._plan.learning_rate or learning_rate_for(copy, data),
         )
 
     def _budget(self) -> float:
