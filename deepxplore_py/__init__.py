@@ -52,6 +52,7 @@ _NAMES = {
     "workflows.retrain": ("Retraining", "retrain"),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
@@ -61,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(_MODULES)
+    return __all__

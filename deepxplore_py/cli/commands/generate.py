@@ -1,4 +1,5 @@
 import math
+import re
 from typing import Any
 
 import click
@@ -13,13 +14,10 @@ class Allowance(click.ParamType):
     name = "N|P%"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[float, float]:
-        text = str(value).strip()
-        if text.endswith("%"):
-            percent = click.FLOAT.convert(text[:-1], param, ctx)
-            if not 0 <= percent <= 100:
-                self.fail(f"{text} is not a percentage from 0 to 100.", param, ctx)
-            return math.inf, percent / 100
-        return click.IntRange(0).convert(text, param, ctx), math.inf
+        match = re.fullmatch(r"([0-9]{1,18})|([0-9]*\.?[0-9]+) *%", str(value).strip())
+        if not match:
+            self.fail(f"{value} is neither a count nor a percentage such as 2%.", param, ctx)
+        return (int(match[1]), math.inf) if match[1] else (math.inf, float(match[2]) / 100)
 
 
 @click.command("generate")

@@ -28,7 +28,7 @@ def _sizes(run: Run, digest: Digest) -> Html:
     y = Axis.linear(max(map(len, sizes.values())) / agreed)
     cards = []
     for spec, values in sizes.items():
-        label = f"size of the change ({size_unit(spec)})"
+        label = f"size of the change ({size_unit(str(spec))})"
         plot = cumulative({"found": values}, agreed, Axis.linear(max(values)), y, label)
         median = f"{count(len(values), 'finding')}, median size {statistics.median(values):.3g}"
         cards.append([tag("h3", tag("code", spec)), plot, tag("p", median, class_="fine")])
