@@ -10,8 +10,9 @@ from torch import nn
 from deepxplore_py import generate, load_data, load_models
 from deepxplore_py.cli import main
 from deepxplore_py.errors import DeepXploreError
-from deepxplore_py.models.training import Recipe, fit
+from deepxplore_py.models.training import Recipe, fit, trainee
 from deepxplore_py.workflows.retrain import retrain
+from deepxplore_py.workflows.retrain.rounds import learning_rate_for
 
 PATCH, BALL = "occlusion:size=2x2", "linf:eps=20/255"
 NETWORK = """
@@ -135,3 +136,14 @@ def test_the_originals_folder_is_never_written_to(files):
     models, data = files
     with pytest.raises(DeepXploreError, match="not an empty folder"):
         retrain(models, data, out=data.parent)
+
+
+def test_a_delicate_network_gets_a_gentler_learning_rate():
+    def rate(scale):
+        """The same function with weights `scale` times smaller, on inputs as many times larger."""
+        x = np.random.default_rng(0).normal(size=(600, 20))
+        data, network = load_data((scale * x, (x[:, 0] > 0) * 1)), nn.Linear(20, 2, bias=False)
+        network.weight.data = torch.tensor([[-1.0], [1]]) * torch.eye(20)[0] / scale
+        return learning_rate_for(trainee(load_models([network], data)[0]), data)
+
+    assert rate(1) >= 10 * rate(300)

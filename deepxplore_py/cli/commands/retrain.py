@@ -51,7 +51,7 @@ from deepxplore_py.cli import options
     "--learning-rate",
     type=float,
     metavar="X",
-    help="Of AdamW.  [default: 0.003, less for large networks]",
+    help="Of AdamW.  [default: the highest, up to 0.003, that keeps accuracy in a trial]",
 )
 @options.check
 @options.reading

@@ -28,7 +28,8 @@ class KerasTrainee(Trainee):
     def __init__(self, original: WhiteboxAdapter, fresh_seed: int | None) -> None:
         with _seeded_layers(fresh_seed or 0):
             self.network = _clone(original.network)
-            self.network(original.example.cpu().numpy())  # This builds a subclassed model.
+            if not self.network.built:
+                self.network(original.example.cpu().numpy())
         for ours, theirs in zip(self.network.weights, original.network.weights, strict=True):
             if fresh_seed is None or not (theirs.trainable or "moving_" in theirs.name):
                 ours.assign(theirs)

@@ -9,9 +9,8 @@ import numpy as np
 
 from deepxplore_py.data import Dataset, load_data
 from deepxplore_py.models import Model
-from deepxplore_py.models.training import scores_of
 from deepxplore_py.runs.summary import table
-from deepxplore_py.workflows.retrain.rounds import Searcher
+from deepxplore_py.workflows.retrain.rounds import Searcher, accuracy
 
 _HELD_OUT = 2**31
 """The number of a random stream that no round of training uses."""
@@ -34,16 +33,11 @@ def measure(models: Sequence[Model], holdout: Dataset, seeds: int, searcher: Sea
     sample = load_data(holdout, count=seeds, seed=searcher.settings.seed)
     specs = [constraint.spec for constraint in searcher.constraints]
 
-    def accuracy(model: Model) -> float:
-        return float(
-            np.mean(scores_of(model, holdout.x, searcher.device).argmax(1).numpy() == holdout.y)
-        )
-
     def by_constraint(shares: np.ndarray) -> dict[str, float]:
         return dict(zip(specs, shares.tolist(), strict=True))
 
     return Measures(
-        accuracy={model.name: accuracy(model) for model in models},
+        accuracy={model.name: accuracy(model, holdout, searcher.device) for model in models},
         yields=by_constraint(_yields(models, sample, searcher)),
         errors={model.name: by_constraint(_errors(model, sample, searcher)) for model in models},
     )

@@ -1,31 +1,49 @@
 """Search and fine-tuning in turn. Findings go stale as models learn, so rounds are short."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from deepxplore_py.constraints import Constraint
 from deepxplore_py.data import Dataset
 from deepxplore_py.models import Model
-from deepxplore_py.models.training import Loop, Recipe, Trainee
+from deepxplore_py.models.training import Loop, Recipe, Trainee, scores_of, trainee
 from deepxplore_py.search import Engine, Hits, Settings, Survey, shard_size
 
 SEEDS_PER_ROUND = 1500
 _REMEMBERED = 4000
 """How many earlier findings each round trains on again, lest the models forget them."""
 _BATCH = 64
+_RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5)
+_TRIAL = 2000
 
 Source = Callable[[Sequence[Model], Dataset, int], tuple[Tensor, Tensor]]
 """Maps (models, a round's labelled seeds, the round's number) to raw inputs and their labels."""
 
 
-def learning_rate_for(copy: Trainee) -> float:
-    """What suits a LeNet would wreck a large network: a ResNet-18 gets a tenth of it."""
-    weights = sum(math.prod(weight.shape) for weight in copy.weights)
-    return 3e-3 * min(1, math.sqrt(1e5 / weights))
+def learning_rate_for(copy: Trainee, data: Dataset) -> float:
+    """The highest rate at which a short trial on clean samples leaves accuracy intact.
+
+    What suits a LeNet wrecks a ResNet, and the size of a network does not tell which it is like.
+    """
+    rows = np.random.default_rng(0).permutation(len(data))[: 2 * _TRIAL]
+    lesson, test = (data.take(half) for half in np.array_split(rows, 2))
+    device = str(copy.model.example.device)
+    least = accuracy(copy.model, test, device) - 0.02 - 2 / len(test)
+    for rate in _RATES:
+        trial = trainee(copy.model)
+        recipe = Recipe(epochs=1, batch_size=_BATCH, learning_rate=rate)
+        trial.train(lesson.batch(slice(None)), torch.tensor(lesson.y), recipe)
+        if accuracy(trial.model, test, device) >= least:
+            break
+    return rate
+
+
+def accuracy(model: Model, data: Dataset, device: str) -> float:
+    return float(np.mean(scores_of(model, data.x, device).argmax(1).numpy() == data.y))
 
 
 @dataclass(frozen=True)
@@ -80,6 +98,7 @@ def fine_tune(
     def draw(total: int, count: int) -> Tensor:
         return torch.randperm(total, generator=generator)[:count]
 
+    rates = [] if loop else [learning_rate or learning_rate_for(copy, data) for copy in copies]
     old_x, old_y = data.batch(slice(0)), torch.empty(0, dtype=torch.long)
     for number in range(rounds):
         seeds = data.take(draw(len(data), SEEDS_PER_ROUND).numpy())
@@ -88,10 +107,11 @@ def fine_tune(
         if len(x):
             clean = data.take(draw(len(data), len(x)).numpy())
             mixed = torch.cat([x, clean.batch(slice(None))]), torch.cat([y, torch.tensor(clean.y)])
-            for copy in copies:
-                rate = (learning_rate or learning_rate_for(copy)) * (1 - number / rounds)
-                recipe = Recipe(epochs=epochs, batch_size=_BATCH, learning_rate=rate)
-                copy.train(*mixed, loop or recipe, seed=seed * rounds + number)
+            for i, copy in enumerate(copies):
+                how = loop or Recipe(
+                    epochs=epochs, batch_size=_BATCH, learning_rate=rates[i] * (1 - number / rounds)
+                )
+                copy.train(*mixed, how, seed=seed * rounds + number)
         kept = draw(len(x), _REMEMBERED)
         old_x, old_y = x[kept], y[kept]
         yield len(new_x)
