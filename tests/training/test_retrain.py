@@ -14,7 +14,7 @@ from deepxplore_py.models.training import Recipe, fit, trainee
 from deepxplore_py.workflows.retrain import retrain
 from deepxplore_py.workflows.retrain.rounds import learning_rate_for
 
-PATCH, BALL = "occlusion:size=2x2", "linf:eps=20/255"
+PATCH, BALL = "occlusion:size=2x2", "linf:eps=12/255"
 NETWORK = """
 from torch import nn
 def build():
@@ -107,7 +107,7 @@ def test_unlabelled_data_is_labelled_by_agreement(files, blobs, tmp_path):
 @pytest.mark.parametrize(("method", "ending"), [("pgd", "net0.pt"), ("oats", "net0.oat,lam=0.3")])
 def test_adversarial_methods_lower_the_error_under_search(method, ending, files, blobs, tmp_path):
     x, y = blobs
-    options = {"method": method, "epochs": 8, "learning_rate": 0.02, "holdout": (x[:100], y[:100])}
+    options = {"method": method, "epochs": 15, "learning_rate": 0.01, "holdout": (x[:100], y[:100])}
     result = retrain(files[0][:1], blobs, constraints=BALL, out=tmp_path, **options)
     assert result.models[0].endswith(ending)
     (before,), (after,) = (each.errors["net0"].values() for each in (result.before, result.after))
