@@ -14,6 +14,8 @@ from deepxplore_py.search.lure import Lure, choose_lure
 from deepxplore_py.search.split import split
 
 MOMENTUM = 0.75
+NEAR = 0.15
+"""A share of the median margin, within which a descent goes on whatever its pace."""
 
 
 def advance(
@@ -65,10 +67,8 @@ class Descent:
         direction = self._steer(live, edits.x)[1]
         for index in range(steps):
             before, previous, left = edits, margin, steps - index - 1
-            step, measure = (
-                Step(index, self.restart, choices, hunt.rng),
-                partial(self._margin, live),
-            )
+            step = Step(index, self.restart, choices, hunt.rng)
+            measure = partial(self._margin, live)
             edits, measured = advance(hunt, self.seeds[live], edits, direction, step, measure)
             gradient = None
             if measured is not None:
@@ -88,14 +88,8 @@ class Descent:
             direction = gradient
 
         rows = where(self.overshot & ~hunt.found[self.rows])
-        split(
-            hunt,
-            self.rows[rows],
-            self._inside[rows],
-            self._outside[rows],
-            self.lead,
-            self.aim[rows],
-        )
+        inside, outside = self._inside[rows], self._outside[rows]
+        split(hunt, self.rows[rows], inside, outside, self.lead, self.aim[rows])
 
     def _review(
         self, live: Tensor, before: Edits, edits: Edits, previous: Tensor, margin: Tensor
@@ -128,7 +122,7 @@ class Descent:
         """Where the boundary is near, or the steps that are left would reach it at this pace."""
         if self.partner is not None or self.hunt.oracle.edge is None:
             return torch.ones_like(margin, dtype=torch.bool)
-        return margin <= left * (previous - margin).clamp_min(0) + 0.15 * self.start.median()
+        return margin <= left * (previous - margin).clamp_min(0) + NEAR * self.start.median()
 
     def _margin(self, live: Tensor, rows: Tensor | slice, x: Tensor) -> Tensor:
         return self.hunt.oracle.margin(self.hunt.panel.ask_one(self.lead, x), self.aim[live[rows]])
@@ -160,7 +154,6 @@ class Descent:
             weight = self.hunt.settings.lambda2 * self.start[live[rows]].abs()
             return margin - weight * lure.value(live[rows], neurons.scaled())
 
-        logits, gradient = self.hunt.panel.gradient(
-            model, x, objective, lure.layer if lure else None
-        )
+        layer = lure.layer if lure else None
+        logits, gradient = self.hunt.panel.gradient(model, x, objective, layer)
         return oracle.margin(logits, aim), gradient

@@ -67,11 +67,8 @@ def _flip_labels(hunt: Hunt) -> None:
 
     for attempt, spent in enumerate(range(0, budget, steps)):
         retried = lowest.clamp_min(0) + plan.fatigue * tries
-        outlook, leads = (
-            torch.where(tries == 0, lowest - FRESH_HOPE, retried)
-            .add(handicap * (attempt == 0))
-            .min(1)
-        )
+        outlooks = torch.where(tries == 0, lowest - FRESH_HOPE, retried)
+        outlook, leads = (outlooks if attempt else outlooks + handicap).min(1)
         wanted = ~hunt.found & ((outlook < plan.reach) | (attempt == 0))
         restarts = tries.gather(1, leads[:, None])[:, 0] > 0
         teams = torch.stack([leads, paired, restarts], 1)
@@ -114,11 +111,9 @@ def _simplify(hunt: Hunt) -> None:
     """Replace findings with smaller ones for as long as that works."""
     rows = where(hunt.found)
     for _ in range(SIMPLIFICATIONS):
-        offer = (
-            hunt.constraint.simplify(hunt.seeds.x[rows], hunt.best[rows], hunt.rng)
-            if len(rows)
-            else None
-        )
+        if not len(rows):
+            return
+        offer = hunt.constraint.simplify(hunt.seeds.x[rows], hunt.best[rows], hunt.rng)
         if offer is None or not len(offer[0]):
             return
         rows, edits = rows[offer[0]], offer[1]
