@@ -43,7 +43,7 @@ class FunctionRuntime(Runtime):
         result = self._function(x.cpu().numpy() if self._as_array else x.float())
         if not (isinstance(result, list) and len(result) == len(x) and np.ndim(result[0]) < 2):
             result = first_output(result)
-        scores = np.array(result.detach().cpu() if isinstance(result, Tensor) else result)
+        scores = np.array(result.numpy(force=True) if isinstance(result, Tensor) else result)
         if scores.dtype.kind not in "fiub":
             raise ModelError(
                 "It returns names, not scores. Pass predict_proba in place of predict."
