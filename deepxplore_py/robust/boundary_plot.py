@@ -28,5 +28,5 @@ def plot_margins(records: Sequence["MarginRecord"], figure: Any = None) -> Any:
             axes.fill_between(epochs, mean - error, mean + error, color=colour, alpha=0.2, lw=0)
         axes.set(xlabel="epoch", ylabel=title, ylim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)
-    axes.legend(fontsize="small")
+    figure.legend(handles=axes.lines, loc="outside lower center", ncols=4, fontsize="x-small")
     return figure
