@@ -48,7 +48,7 @@ _NORM_NAMES = {"l2": "L2", "linf": "Linf"}
 @options.as_json
 @options.config
 def command(as_json: bool, **settings: Any) -> None:
-    """Prove a radius around each input, and find a counterexample beyond it."""
+    """Prove a radius around each input, and find its margin."""
     from deepxplore_py.workflows.certify import certify_inputs
 
     result = certify_inputs(**settings)

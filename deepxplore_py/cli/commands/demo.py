@@ -10,7 +10,7 @@ from deepxplore_py.defaults import DEMO_DIGITS, DEMO_FOLDER
 @options.out(f"The run folder to write.  [default: {DEMO_FOLDER}]", required=False)
 @options.device
 def command(out: Path | None, device: str) -> None:
-    """Try it out on three small LeNets and 500 digits, with no download."""
+    """Try it on three small LeNets, with no download."""
     from deepxplore_py.workflows.demo import MODELS, run_demo
 
     models = "".join(f"-m {model} " for model in MODELS)

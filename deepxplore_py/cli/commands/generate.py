@@ -100,7 +100,7 @@ class Allowance(click.ParamType):
 @click.option("--scheduler", metavar="URL", help="Search on this Dask cluster.")
 @options.config
 def command(max_findings: tuple[float, float] | None, **arguments: Any) -> None:
-    """Search for inputs on which models disagree, and write a run folder."""
+    """Search for inputs on which models disagree."""
     from deepxplore_py.workflows.generate import generate
 
     run = generate(**arguments)

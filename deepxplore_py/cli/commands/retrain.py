@@ -59,7 +59,7 @@ from deepxplore_py.cli import options
 @options.device
 @options.config
 def command(**arguments: Any) -> None:
-    """Fine-tune copies of the models on findings, and compare before and after."""
+    """Fine-tune copies of the models on findings, and compare."""
     from deepxplore_py.workflows.retrain import retrain
 
     click.echo(retrain(**arguments))
