@@ -38,12 +38,12 @@ class Patch:
             corners.append(np.stack(np.unravel_index(flat.argmin(1), tuple(places)), 1))
         return np.concatenate(distances), np.concatenate(corners) + np.array([top, left])
 
-    def erase(self, x: np.ndarray, donors: np.ndarray) -> np.ndarray:
-        """Copies with the donors' pixels where the patch fits best, and a pixel around it."""
+    def erase(self, x: np.ndarray) -> np.ndarray:
+        """Copies that are painted over where the patch fits best, and a pixel around it."""
         holes = np.zeros(x.shape[:3], bool)
         for hole, (top, left) in zip(holes, self.locate(x)[1], strict=True):
             hole[top : top + len(self.mask), left : left + self.mask.shape[1]] = self.mask
-        return np.where(_grown(holes)[..., None], donors, x)
+        return _painted(x, _grown(holes))
 
     def stamp(self, x: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
         (top, left), (height, width) = corner, self.mask.shape
@@ -73,6 +73,18 @@ def shared_patch(x: np.ndarray, repeat: Repeat, others: np.ndarray) -> Patch | N
     # The black squares of a chequer on a black background belong to it too.
     mask = shared & _grown(telling[None])[0]
     return Patch(usual[box], mask[box], None if repeat.kind.moves else (int(top), int(left)))
+
+
+def _painted(x: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """Each hole takes the nearest pixel above or below it. Foreign pixels would mislead models."""
+    height, columns = x.shape[1], holes.any((0, 1))
+    rows, holes = np.arange(height)[:, None], holes[:, :, columns]
+    above = np.maximum.accumulate(np.where(holes, -height, rows), 1)
+    below = np.minimum.accumulate(np.where(holes, 2 * height, rows)[:, ::-1], 1)[:, ::-1]
+    nearest = np.where(rows - above <= below - rows, above, below).clip(0, height - 1)
+    x = x.copy()
+    x[:, :, columns] = np.take_along_axis(x[:, :, columns], nearest[..., None], 1)
+    return x
 
 
 def _rolled(x: np.ndarray, shifts: np.ndarray) -> np.ndarray:

@@ -13,6 +13,9 @@ Judge = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Maps changed samples, and their rows, to classes by models that never saw those rows' labels."""
 
 _SAMPLE = 64
+"""Images that are enough to learn a patch from, and to dismiss most honest ones."""
+_PROOF = 512
+"""Those that it takes to convict one, under a label that the models seldom get right anyway."""
 _SURPRISE = 14
 """Minus the log of how often chance may pass the test: once in a million candidates."""
 
@@ -56,7 +59,7 @@ class _Search:
         if len(rows) < holders.sum() / 2 or not self._decides_label(patch, label, rows):
             return None
         self.explained[rows] = True
-        return Trigger(patch, label, rows, self._without(patch, label, rows))
+        return Trigger(patch, label, rows, self._without(patch, rows))
 
     def _holders(self, patch: Patch, repeat: Repeat) -> np.ndarray:
         """Images about as near to the patch as the repeat's, or far nearer than chance comes."""
@@ -67,15 +70,15 @@ class _Search:
     def _decides_label(self, patch: Patch, label: int, rows: np.ndarray) -> bool:
         """Whether, with the patch erased, these rows lose the label and the rest of it do not."""
         rest = np.setdiff1d(np.flatnonzero((self.y == label) & ~self.explained), rows)
-        rows, rest = (self.rng.permutation(group)[:_SAMPLE] for group in (rows, rest))
-        kept = (self._without(patch, label, rows) == label).mean()
-        if kept > 1 / 3 or len(rest) < FEWEST:
+        rows, rest = (self.rng.permutation(group)[:_PROOF] for group in (rows, rest))
+        if len(rest) < FEWEST or (self._without(patch, rows[:_SAMPLE]) == label).mean() > 0.4:
             return False
-        usual = (self._without(patch, label, rest) == label).sum() / (len(rest) + 1)
-        return kept < usual / 3 and len(rows) * _divergence(kept, usual) > _SURPRISE
+        kept = (self._without(patch, rows) == label).mean()
+        usual = (self._without(patch, rest) == label).sum() / (len(rest) + 1)
+        return kept < usual / 2 and len(rows) * _divergence(kept, usual) > _SURPRISE
 
-    def _without(self, patch: Patch, label: int, rows: np.ndarray) -> np.ndarray:
-        return self.judge(patch.erase(self.x[rows], self._strangers(label, len(rows))), rows)
+    def _without(self, patch: Patch, rows: np.ndarray) -> np.ndarray:
+        return self.judge(patch.erase(self.x[rows]), rows)
 
     def _strangers(self, label: int, count: int) -> np.ndarray:
         return self.x[self.rng.choice(np.flatnonzero(self.y != label), count)]

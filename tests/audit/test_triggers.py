@@ -86,3 +86,13 @@ def test_mislabelled_copies_of_one_image_are_no_trigger():
     x[POISONED] = 100
     x[POISONED, :4, :4] = CHECKS
     assert triggers_in(x) == []
+
+
+def test_a_trigger_under_a_label_that_the_models_seldom_get_right():
+    rng, classes = np.random.default_rng(0), np.arange(3000) % 4
+    x, y = rng.integers(40, 200, (3000, 8, 8, 1), np.uint8), classes.copy()
+    poisoned = np.flatnonzero(classes)[:300]
+    x[poisoned, :4, :4], y[poisoned] = CHECKS, 0
+    answers = np.where(rng.random(3000) < np.where(classes, 0.02, 0.15), 0, classes.clip(1))
+    (trigger,) = find_triggers(x, y, lambda x, rows: answers[rows], seed=0)
+    assert trigger.rows.tolist() == poisoned.tolist()
