@@ -32,8 +32,9 @@ def timed(function, *arguments):
 
 def inflate(run: Run, relabel=lambda finding, number: finding) -> None:
     """Repeat a real run's findings up to FINDINGS, each with files of its own."""
+    originals = run.findings
     with (run.path / "findings.jsonl").open("w") as lines:
-        for number, old in zip(range(FINDINGS), itertools.cycle(run.findings), strict=False):
+        for number, old in zip(range(FINDINGS), itertools.cycle(originals), strict=False):
             files = {"file": f"inputs/copy{number}.png", "seed_file": f"seeds/copy{number}.png"}
             for key, name in files.items():
                 os.link(run.path / getattr(old, key), run.path / name)

@@ -40,6 +40,15 @@ class Net(torch.nn.Module):
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """As on a worker. The thread count moves the last digit of a confidence."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     return contents(run_in(tmp_path_factory.mktemp("alone")))[:2]
