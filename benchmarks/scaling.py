@@ -13,7 +13,7 @@ from benchmarks.scorecard import Scorecard, main, speed
 
 def workers(card: Scorecard) -> None:
     """Wall time at default settings, with the start of the cluster."""
-    seeds, seconds, findings = mnist("train").take(slice(8 * 2048)), [], []
+    seeds, seconds, findings = mnist("train").take(slice(16 * 2048)), [], []
     for count in (1, 2):
         start = time.perf_counter()
         run = card.generate(
