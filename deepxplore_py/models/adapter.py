@@ -107,11 +107,6 @@ class WhiteboxAdapter(Adapter, Whitebox):
         self.layers = self.tracer.layers
         self._take_log = self.kind == "probabilities" and not self.tracer.has_head
 
-    @property
-    def is_conversion(self) -> bool:
-        """Whether `network` only imitates the model, as for ONNX and TorchScript."""
-        return not self.tracer.is_judge
-
     def observe(self, x: Tensor) -> tuple[Tensor, Activations]:
         if not len(x) or not self.layers:
             none = torch.empty(len(x), sum(layer.size for layer in self.layers), device=x.device)
