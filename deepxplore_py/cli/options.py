@@ -37,6 +37,13 @@ def data(flag: str, purpose: str, *, required: bool = True) -> Callable[[F], F]:
     )
 
 
+def constraints(purpose: str) -> Callable[[F], F]:
+    """-c, as `constraints`: a tuple of what `load_constraints` takes."""
+    return click.option(
+        "-c", "--constraint", "constraints", multiple=True, metavar="CONSTRAINT", help=purpose
+    )
+
+
 def reading(command: F) -> F:
     """How DATA is read, as `size`, `classes` and `label_column`."""
     size = click.option(

@@ -12,6 +12,7 @@ from deepxplore_py.search.lure import Lure, choose_lure
 EMPHASIS = 100
 """How much more λ2 weighs here, where coverage is the aim, than in the search for findings."""
 LAYERS_PER_ROUND = 4
+CHOICES = 3
 
 
 def explore(hunt: Hunt, model: int, count: int, *, restart: bool) -> list[tuple[Tensor, Edits]]:
@@ -49,7 +50,6 @@ def _raise(hunt: Hunt, model: int, rows: Tensor, lure: Lure, *, restart: bool) -
     for index in range(hunt.constraint.steps):
         gradient = hunt.panel.gradient(model, edits.x, objective, lure.layer)[1]
         direction = gradient + direction / 2 if hunt.constraint.dense else gradient
-        edits = advance(hunt, seeds, edits, direction, Step(index, restart, 3, hunt.rng), measure)[
-            0
-        ]
+        step = Step(index, restart, CHOICES, hunt.rng)
+        edits, _ = advance(hunt, seeds, edits, direction, step, measure)
     return edits

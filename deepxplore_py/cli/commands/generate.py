@@ -23,15 +23,10 @@ class Allowance(click.ParamType):
 @click.command("generate")
 @options.models()
 @options.data("--seeds", "Inputs to start from")
-@click.option(
-    "-c",
-    "--constraint",
-    "constraints",
-    multiple=True,
-    metavar="CONSTRAINT",
-    help="What may change: lighting:max=0.3, occlusion:size=4x4, blackout:size=2x2,count=4, "
+@options.constraints(
+    "What may change: lighting:max=0.3, occlusion:size=4x4, blackout:size=2x2,count=4, "
     "linf:eps=4/255, contrast, blur, rotation, shift, fog, features, or a TOML file. Repeatable.  "
-    "[default: lighting, occlusion and blackout; features for tables]",
+    "[default: lighting, occlusion and blackout; features for tables]"
 )
 @options.out("The run folder to write.")
 @click.option("--num-seeds", type=int, metavar="N", help="Search a class-balanced sample.")

@@ -9,14 +9,7 @@ from deepxplore_py.cli import options
 @click.command("retrain")
 @options.models()
 @options.data("--data", "Training data")
-@click.option(
-    "-c",
-    "--constraint",
-    "constraints",
-    multiple=True,
-    metavar="CONSTRAINT",
-    help="The changes to train against, as for generate. Repeatable.",
-)
+@options.constraints("The changes to train against, as for generate. Repeatable.")
 @options.out("The folder for the new model files.")
 @options.data("--holdout", "What to measure on, in place of a tenth of --data", required=False)
 @click.option(
