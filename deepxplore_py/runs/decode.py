@@ -23,33 +23,43 @@ def encode(value: Any) -> Any:
 
 @functools.cache
 def _decoder(kind: Any) -> Decoder:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    """The types are worked out here, once, since a run has thousands of records."""
     if kind is Any:
         return lambda value: value
-    if origin in (types.UnionType, typing.Union):
-        return functools.partial(_first_fit, arguments)
+    is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+    forms = dict(map(_form, typing.get_args(kind) if is_union else [kind]))
+    expected = next(iter(forms)).__name__
+    if float in forms:
+        forms.setdefault(int, None)
+
+    def checked(value: Any) -> Any:
+        if type(value) not in forms:
+            raise TypeError(f"expected {expected}, found {type(value).__name__}")
+        return contents(value) if (contents := forms[type(value)]) else value
+
+    return checked
+
+
+def _form(kind: Any) -> tuple[type, Decoder | None]:
+    """The JSON type that stands for a kind, and what decodes its contents if it has any."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is list:
-        return lambda value: [_decoder(arguments[0])(item) for item in _expect(list, value)]
+        item = _decoder(arguments[0])
+        return list, lambda values: list(map(item, values))
     if origin is dict:
-        return lambda value: {k: _decoder(arguments[1])(v) for k, v in _expect(dict, value).items()}
+        item = _decoder(arguments[1])
+        return dict, lambda values: {key: item(value) for key, value in values.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return lambda value: kind(
-            **{k: _decoder(hints[k])(v) for k, v in _expect(dict, value).items() if k in hints}
-        )
-    return functools.partial(_expect, kind)
+        return dict, functools.partial(_record, kind)
+    return kind, None
 
 
-def _fits(kind: Any, value: Any) -> bool:
-    return type(value) is kind or (kind is float and type(value) is int)
+def _record(kind: Any, values: dict[str, Any]) -> Any:
+    fields = _fields(kind)
+    return kind(**{key: fields[key](value) for key, value in values.items() if key in fields})
 
 
-def _expect(kind: type, value: Any) -> Any:
-    if not _fits(kind, value):
-        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
-    return value
-
-
-def _first_fit(kinds: tuple[Any, ...], value: Any) -> Any:
-    fitting = (kind for kind in kinds if _fits(typing.get_origin(kind) or kind, value))
-    return _decoder(next(fitting, kinds[0]))(value)
+@functools.cache
+def _fields(kind: Any) -> dict[str, Decoder]:
+    """Worked out on first use, as a record may hold records of its own kind."""
+    return {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}

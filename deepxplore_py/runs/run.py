@@ -3,7 +3,10 @@
 import itertools
 import json
 import os
+import re
+import stat
 from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +26,8 @@ MANIFEST = "run.json"
 FEATURES = "features.json"
 FINDINGS, NATURALS = "findings.jsonl", "naturals.jsonl"
 COVERAGE, VERDICTS = "coverage.jsonl", "verdicts.jsonl"
+INPUTS, SEEDS = "inputs", "seeds"
+_PLAIN_NAME = re.compile(r"[\w-]+\.\w+", re.ASCII)
 
 
 def line_counts(summary: Summary) -> dict[str, int]:
@@ -96,12 +101,27 @@ class Run:
 
     def file(self, name: str) -> Path:
         """A file that the run names, once it is known to be there and inside the folder."""
+        # Resolving the whole path of each of thousands of inputs takes longer than reading them.
+        folder, _, base = name.partition("/")
+        if folder in self._input_folders and _PLAIN_NAME.fullmatch(base):
+            path = self._input_folders[folder] / base
+            with suppress(OSError):
+                if stat.S_ISREG(path.lstat().st_mode):
+                    return path
         return _inside(self.path, name)
+
+    @cached_property
+    def _input_folders(self) -> dict[str, Path]:
+        """Those that are no links."""
+        paths = (Path(os.path.realpath(self.path), name) for name in (INPUTS, SEEDS))
+        return {path.name: path for path in paths if os.path.realpath(path) == str(path)}
 
     def _load(self, name: str) -> np.ndarray:
         x, shape = load_input(self.file(name)), self.manifest.data.shape
         if list(x.shape) != shape[1:] + shape[:1]:
             raise RunError(f"{self.path / name} has the shape {x.shape}, unlike the run's seeds.")
+        if x.dtype != (np.uint8 if x.ndim == 3 else np.float64):
+            raise RunError(f"{self.path / name} holds {x.dtype} values, unlike the run's seeds.")
         return x
 
     def _records(

@@ -20,7 +20,15 @@ from deepxplore_py.errors import RunError
 from deepxplore_py.runs.decode import encode
 from deepxplore_py.runs.folders import reporting, require_free
 from deepxplore_py.runs.records import Finding, Manifest
-from deepxplore_py.runs.run import FEATURES, MANIFEST, holds_run, line_counts, open_run
+from deepxplore_py.runs.run import (
+    FEATURES,
+    INPUTS,
+    MANIFEST,
+    SEEDS,
+    holds_run,
+    line_counts,
+    open_run,
+)
 
 LOCK, DRAFT = ".lock", ".run.json"
 
@@ -58,7 +66,7 @@ class RunWriter:
             return
         for name, count in line_counts(self.manifest.summary).items():
             _keep_lines(folder / name, count)
-        for name in ("inputs", "seeds"):
+        for name in (INPUTS, SEEDS):
             (folder / name).mkdir(exist_ok=True)
         if features:
             (folder / FEATURES).write_text(json.dumps(features), encoding="utf-8")
@@ -70,9 +78,9 @@ class RunWriter:
         for entry in entries:
             record, index = entry.record, entry.record.seed_index
             if index not in seed_files:
-                seed_files[index] = self._save_input("seeds", f"{index:06}", entry.seed)
+                seed_files[index] = self._save_input(SEEDS, f"{index:06}", entry.seed)
             natural = record.constraint is None
-            file = seed_files[index] if natural else self._save_input("inputs", record.id, entry.x)
+            file = seed_files[index] if natural else self._save_input(INPUTS, record.id, entry.x)
             records.append(replace(record, file=file, seed_file=seed_files[index]))
         return records
 
@@ -84,10 +92,7 @@ class RunWriter:
         self._commit(manifest)
 
     def _save_input(self, kind: str, name: str, x: np.ndarray) -> str:
-        # Through a draft, since an earlier record may already name this seed's file.
-        draft = save_input(self.folder / kind / ".draft", x)
-        draft.replace(draft.with_stem(name))
-        return f"{kind}/{name}{draft.suffix}"
+        return f"{kind}/{save_input(f'{self.folder}/{kind}/{name}', x).name}"
 
     def _commit(self, manifest: Manifest) -> None:
         draft = self.folder / DRAFT

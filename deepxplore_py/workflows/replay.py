@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from deepxplore_py.data import to_batch
-from deepxplore_py.errors import DeepXploreError, RunError, UsageError
+from deepxplore_py.errors import DeepXploreError, UsageError
 from deepxplore_py.models import Model, ModelSource, load_models
 from deepxplore_py.runs import Finding, Run, open_run
 from deepxplore_py.runs.outcome import Damage, Replay
@@ -21,6 +21,8 @@ from deepxplore_py.workflows.describe import sizes
 from deepxplore_py.workflows.prepare import tell
 from deepxplore_py.workflows.progress import progress
 from deepxplore_py.workflows.rejudge import persists, rejudge, seeds_of
+
+_JUDGING = ("min_gap", "tolerance", "opposite_signs")
 
 
 def replay(
@@ -35,7 +37,8 @@ def replay(
     run = open_run(folder)
     with reading_records(run.path):
         judging = {key: run.manifest.settings[key] for key in _JUDGING}
-        settings, size = Settings(**judging), _batch_size(run)
+        settings = Settings(**judging)
+        size = shard_size(tuple(run.manifest.data.shape), torch.device("cpu"))
     result = Replay(run=run, wording=Wording.of(run.manifest))
     batches = _batches(run, size, result.damaged)
     if (first := next(batches, None)) is None:
@@ -50,13 +53,6 @@ def replay(
                     _enter(result, entry.record, now, settings)
             advance(len(batch))
     return result
-
-
-_JUDGING = ("min_gap", "tolerance", "opposite_signs")
-
-
-def _batch_size(run: Run) -> int:
-    return shard_size(tuple(run.manifest.data.shape), torch.device("cpu"))
 
 
 def _load(
@@ -85,28 +81,29 @@ def _load(
 def _batches(run: Run, size: int, damaged: list[Damage]) -> Iterator[list[Entry]]:
     """The findings whose files are as they were saved. The others go to `damaged`."""
     for start in range(0, len(run.findings), size):
-        batch = []
+        entries = []
         for finding in run.findings[start : start + size]:
             try:
-                batch.append(_read(run, finding))
+                entries.append(Entry(finding, run.input(finding), run.seed(finding)))
             except DeepXploreError as error:
                 damaged.append(Damage(finding, str(error)))
-        if batch:
+        if entries and (batch := _unaltered(run, entries, damaged)):
             yield batch
 
 
-def _read(run: Run, finding: Finding) -> Entry:
-    x, seed = run.input(finding), run.seed(finding)
-    expected = np.uint8 if x.ndim == 3 else np.float64
-    if x.dtype == seed.dtype == expected:
-        (measured,) = sizes(to_batch(seed[None]), to_batch(x[None]))
-        with reading_records(run.path):
+def _unaltered(run: Run, entries: Sequence[Entry], damaged: list[Damage]) -> list[Entry]:
+    seeds, x = np.stack([e.seed for e in entries]), np.stack([e.x for e in entries])
+    kept = []
+    with reading_records(run.path):
+        for entry, measured in zip(entries, sizes(to_batch(seeds), to_batch(x)), strict=True):
+            finding = entry.record
             if all(math.isclose(v, finding.change[k], rel_tol=1e-6) for k, v in measured.items()):
-                return Entry(finding, x, seed)
-    raise RunError(
-        f"{run.path / finding.file} or its seed, {finding.seed_file}, was altered: "
-        "they do not differ as the run records."
-    )
+                kept.append(entry)
+            else:
+                files = f"{run.path / finding.file} or its seed, {finding.seed_file},"
+                reason = f"{files} was altered: they do not differ as the run records."
+                damaged.append(Damage(finding, reason))
+    return kept
 
 
 def _enter(result: Replay, before: Finding, now: Finding, settings: Settings) -> None:

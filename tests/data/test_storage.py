@@ -1,5 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from PIL import Image
 
 from deepxplore_py.data import load_input, save_input
 from deepxplore_py.errors import DataError
@@ -10,6 +14,8 @@ INPUTS = [
     (PIXELS[..., :3], ".png"),
     (PIXELS, ".npz"),
     (np.array([0.1, 1e13 + 1, -1e-300]), ".npz"),
+    (np.arange(5000.0), ".npz"),
+    (np.arange(4), ".npz"),
 ]
 
 
@@ -38,3 +44,26 @@ def test_damage_never_gives_another_input(tmp_path, x):
 def test_a_missing_file_is_named(tmp_path, name):
     with pytest.raises(DataError, match=name):
         load_input(tmp_path / name)
+
+
+@given(arrays(np.uint8, st.tuples(st.integers(1, 9), st.integers(1, 9), st.sampled_from([1, 3]))))
+def test_pillow_reads_the_pictures(tmp_path_factory, x):
+    x = x.transpose(1, 0, 2)  # Findings come as views of channels-first batches.
+    with Image.open(save_input(tmp_path_factory.getbasetemp() / "picture", x)) as image:
+        assert np.array_equal(np.atleast_3d(image), x)
+
+
+@given(arrays(np.float64, st.sampled_from([1, 135, 1024, 1025])))
+def test_numpy_reads_the_rows_and_its_own_are_read(tmp_path_factory, x):
+    path = save_input(tmp_path_factory.getbasetemp() / "row", x)
+    with np.load(path) as archive:
+        assert archive["x"].tobytes() == load_input(path).tobytes() == x.tobytes()
+    np.savez(path, x=x)
+    assert load_input(path).tobytes() == x.tobytes()
+
+
+def test_a_link_in_the_way_is_replaced_and_not_followed(tmp_path):
+    (other := tmp_path / "other").write_text("kept")
+    (tmp_path / "a.png").symlink_to(other)
+    assert np.array_equal(load_input(save_input(tmp_path / "a", PIXELS[..., :3])), PIXELS[..., :3])
+    assert other.read_text() == "kept"

@@ -37,3 +37,10 @@ def test_nothing_outside_the_folder_is_read(folder):
     for name in ("../outside.png", str(outside), finding.file):
         with pytest.raises(RunError, match="outside it"):
             run.input(replace(finding, file=name))
+
+
+def test_a_linked_folder_of_inputs_is_not_followed(folder):
+    (folder / "inputs").symlink_to((folder / "inputs").rename(folder.parent / "outside"))
+    run = open_run(folder)
+    with pytest.raises(RunError, match="outside it"):
+        run.input(run.findings[0])
