@@ -13,6 +13,7 @@ from deepxplore_py.models import ModelSource
 from deepxplore_py.pytest_plugin import search
 from deepxplore_py.pytest_plugin.context import Context
 from deepxplore_py.runs import Run
+from deepxplore_py.runs.rounding import show_lower
 from deepxplore_py.runs.wording import count, printable
 from deepxplore_py.workflows.certify import CertifyResult, ModelCertificates, certify_inputs
 from deepxplore_py.workflows.coverage import CoverageResult, measure_coverage
@@ -89,7 +90,7 @@ class Checks:
         """The inputs cover this share of each model. The options are `measure_coverage`'s."""
         _require(0 < at_least <= 1, "at_least", at_least, "a share above 0, such as 0.8")
         result = measure_coverage(_listed(models), inputs, **self._on_device(options))
-        shares = ", ".join(f"{model.name} {model.share:.1%}" for model in result.models)
+        shares = ", ".join(f"{model.name} {_reached(model.share)}" for model in result.models)
         summary = f"Coverage ({result.criterion}): {shares}; {at_least * 100:g}% is required."
         self._context.record(
             summary=printable(summary), coverage=min(m.share for m in result.models)
@@ -123,9 +124,10 @@ class Checks:
         ]
         pairs = list(zip(result.models, reached, strict=True))
         which = " (smoothed)" if result.smoothing else ""
-        shares = ", ".join(f"{model.name}{which} {part:.1%}" for model, part in pairs)
+        shares = ", ".join(f"{model.name}{which} {_reached(part)}" for model, part in pairs)
         summary = (
-            f"Certified at {result.norm} radius {radius:g}: {shares}; {share * 100:g}% is required."
+            f"Certified at {result.norm} radius {show_lower(radius, 6)}: {shares}; "
+            f"{share * 100:g}% is required."
         )
         self._context.record(summary=printable(summary), certified=min(reached))
         _fail_on(summary, [_shortfall(model, radius) for model, part in pairs if part < share])
@@ -183,6 +185,11 @@ def _require(valid: bool, name: str, value: float, expected: str) -> None:
         raise UsageError(f"{name} is {value}. It must be {expected}.")
 
 
+def _reached(share: float) -> str:
+    """Rounded down, so that a share that falls short never reads as enough."""
+    return f"{math.floor(round(share * 1000, 6)) / 10:.1f}%"
+
+
 def _fail_on(summary: str, faults: Sequence[str]) -> None:
     if faults:
         raise AssertionError("\n".join(map(printable, [summary, *faults])))
@@ -195,7 +202,9 @@ def _shortfall(model: ModelCertificates, radius: float) -> str:
     if reason := next((each.reason for each in short if each.radius is None), None):
         worst = f"Not certified: {reason}"
     else:
-        worst = "The least: " + listing([f"input {e.index} ({e.radius:.3g})" for e in short], 3)
+        worst = "The least: " + listing(
+            [f"input {each.index} ({show_lower(each.radius or 0)})" for each in short], 3
+        )
     return (
         f"{model.name} falls short on {count(len(short), 'input')}, and on {refuted:,} of them "
         f"a counterexample lies within the radius. {worst}"

@@ -38,6 +38,13 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SeedVerdicts:
+    seed_index: int
+    verdicts: dict[str, str]
+    """By constraint: "found", "proved" or "unknown"."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Verdicts:
     """A count of seeds on which the models agree, by what became of them under a constraint."""
 
@@ -114,6 +121,10 @@ class DataRecord:
     """[channels, height, width] or [features]"""
     class_names: list[str]
 
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) > 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
@@ -147,3 +158,7 @@ class Manifest:
     notes: list[str]
     progress: Progress | None
     """None once the run is complete."""
+
+    @property
+    def regression(self) -> bool:
+        return self.settings.get("tolerance") is not None

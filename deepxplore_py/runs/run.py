@@ -17,7 +17,7 @@ import numpy as np
 from deepxplore_py.data import load_input
 from deepxplore_py.errors import RunError
 from deepxplore_py.runs.decode import decode
-from deepxplore_py.runs.records import FORMAT, Finding, Manifest, Summary
+from deepxplore_py.runs.records import FORMAT, Finding, Manifest, SeedVerdicts, Summary
 from deepxplore_py.runs.summary import summarise
 
 T = TypeVar("T")
@@ -78,13 +78,12 @@ class Run:
     @cached_property
     def verdicts(self) -> dict[int, dict[str, str]]:
         """By seed index and constraint: "found", "proved" or "unknown"."""
-        lines = self._records(VERDICTS, dict[str, Any])
-        return {line["seed_index"]: line["verdicts"] for line in lines}
+        return {line.seed_index: line.verdicts for line in self._records(VERDICTS, SeedVerdicts)}
 
     @cached_property
     def features(self) -> list[str]:
         """The column names of a table; empty for images."""
-        if len(self.manifest.data.shape) > 1:
+        if self.manifest.data.is_image:
             return []
         return _parse(list[str], _read(self.file(FEATURES)), FEATURES)
 

@@ -49,7 +49,7 @@ def sizes_by_constraint(severities: Sequence[Severity]) -> dict[str | None, list
 def worst_order(severities: Sequence[Severity]) -> list[int]:
     """A large gap from a small change is worst. Each constraint has its own idea of small."""
     sizes = sizes_by_constraint(severities)
-    usual = {constraint: statistics.median(all) or 1 for constraint, all in sizes.items()}
+    usual = {constraint: statistics.median(values) or 1 for constraint, values in sizes.items()}
     keys = [-each.gap / (1 + each.size / usual[each.constraint]) for each in severities]
     return sorted(range(len(keys)), key=keys.__getitem__)
 
@@ -135,7 +135,7 @@ class Wording:
     @classmethod
     def of(cls, manifest: Manifest) -> "Wording":
         names = [model.name for model in manifest.models]
-        return cls(names, manifest.data.class_names, manifest.settings.get("tolerance") is not None)
+        return cls(names, manifest.data.class_names, manifest.regression)
 
     def answer(self, answer: Answer) -> str:
         if isinstance(answer, list):

@@ -68,7 +68,7 @@ def _load(
             if before > 1
             else "This run tests one model against itself. Replay it with one -m at a time."
         )
-    regression = Wording.of(run.manifest).regression
+    regression = run.manifest.regression
     seeds = seeds_of(entries, run.features)
     specs = given or recorded.recorded_specs(run)
     models = load_models(specs, seeds, regression=regression, device=device)  # type: ignore[arg-type]

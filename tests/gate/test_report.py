@@ -240,12 +240,28 @@ def test_a_run_without_findings_and_an_incomplete_one(tmp_path, show):
 def test_uncertified_models_and_tiny_radii_are_called_so(run, show):
     lines = [json.loads(line) for line in (run.path / "findings.jsonl").read_text().splitlines()]
     for finding in lines:
-        finding["certificates"]["radius"] = finding["certificates"]["models"][0]["radius"] = 0.00299
+        finding["certificates"]["radius"] = finding["certificates"]["models"][0]["radius"] = (
+            0.002999
+        )
         finding["certificates"]["models"][1] |= {"radius": None, "reason": "it has attention"}
     (run.path / "findings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     page = show(run)
-    assert "0.0029, under one grey level" in cards(page)[0]
+    assert "0.00299, under one grey level" in cards(page)[0]
     assert "Not certified: it has attention" in page.inner_text("#radii")
+
+
+def test_bounds_are_rounded_outward(run, show):
+    lines = [json.loads(line) for line in (run.path / "findings.jsonl").read_text().splitlines()]
+    for proof in (proof for finding in lines for proof in finding["certificates"]["models"]):
+        proof |= {"radius": 0.12399, "margin": 0.45601}
+    (run.path / "findings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    manifest = json.loads((run.path / "run.json").read_text())
+    manifest["models"][0]["certificate"]["lipschitz"] = 78.901
+    (run.path / "run.json").write_text(json.dumps(manifest))
+    page = show(run)
+    assert "0.123\t0.457" in cards(page)[0]
+    facts = "Median radius 0.123. Median margin 0.457. Lipschitz bound 78.91."
+    assert facts in page.inner_text("#radii")
 
 
 @given(st.floats(1e-9, 1e9), st.floats(1, 1e6))

@@ -20,13 +20,15 @@ def folder(tmp_path):
         ("run.json", '"summary"', '"sumary"', "run.json is damaged"),
         ("run.json", '"found": 2', '"found": 3', "should have 3"),
         ("findings.jsonl", '"seed_index": 1', '"seed_index": "1"', "Line 2 .* expected int"),
+        ("verdicts.jsonl", '"seed_index"', '"seed"', "Line 1 .* damaged"),
         ("findings.jsonl", "}\n", "\n", "Line 1 .* damaged"),
     ],
 )
 def test_damage_is_named(folder, name, old, new, message):
     (folder / name).write_text((folder / name).read_text().replace(old, new))
     with pytest.raises(RunError, match=message):
-        open_run(folder).findings  # noqa: B018
+        run = open_run(folder)
+        run.findings, run.verdicts  # noqa: B018
 
 
 def test_nothing_outside_the_folder_is_read(folder):

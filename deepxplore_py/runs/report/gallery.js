@@ -7,7 +7,7 @@ const ORDERS = {
   "Largest group": (item) => -item.group.count,
   "Largest gap": (item) => -item.gap,
   "Smallest change": (item) => item.relativeSize,
-  "Largest radius": (item) => -(item.radius ?? -1),
+  "Largest radius": (item) => -Number(item.radius ?? -1),
   "Seed order": (item) => item.seed,
 };
 const FIRST_PAGE = 6;
@@ -25,12 +25,6 @@ const thousands = (number) => number.toLocaleString("en");
 const digits = (value) => String(Number(value.toPrecision(3)));
 // A probability is never rounded up to certainty.
 const percent = (share) => (share > 0.99 ? ">99%" : `${Math.round(share * 100)}%`);
-
-// A proved radius is rounded down, so that what is shown is proved too.
-function radius(value) {
-  const step = 10 ** (Math.floor(Math.log10(value)) - 1);
-  return value > 0 ? digits(Math.floor(value / step) * step) : "0";
-}
 
 async function pixels(image) {
   await image.decode();
@@ -101,8 +95,8 @@ function answers(item) {
       wrong ? make("span", { className: "wrong" }, "wrong") : "",
     ],
     "Conf.": confidence === null ? null : percent(confidence),
-    Radius: proved === null ? null : radius(proved),
-    Margin: margin === null ? null : digits(margin),
+    Radius: proved,
+    Margin: margin,
   }));
   const columns = Object.keys(rows[0]).filter((name) => rows.some((row) => row[name] !== null));
   const cells = (cell, content) =>
@@ -138,7 +132,7 @@ function facts(item) {
   const proof =
     item.radius === null
       ? make("a", { href: "#radii" }, "not certified")
-      : `holds within ${radius(item.radius)}${item.tiny ? ", under one grey level" : ""}`;
+      : `holds within ${item.radius}${item.tiny ? ", under one grey level" : ""}`;
   const lines = [changed ? `${item.origin}, ${item.change}` : item.origin, measures.join(" · ")];
   if (changed) lines.push(proof);
   return make(

@@ -1,7 +1,7 @@
 """The findings that the page lists, as data for gallery.js to lay out."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from deepxplore_py.data import LEVELS
@@ -9,8 +9,10 @@ from deepxplore_py.data.text import listing
 from deepxplore_py.runs import wording as words
 from deepxplore_py.runs.page import Content, Html, markup, tag
 from deepxplore_py.runs.records import Finding
+from deepxplore_py.runs.report.charts import key
 from deepxplore_py.runs.report.digest import Digest
 from deepxplore_py.runs.report.pictures import Pictures
+from deepxplore_py.runs.rounding import show_lower, show_upper
 from deepxplore_py.runs.run import FINDINGS, NATURALS, Run
 from deepxplore_py.runs.wording import Wording, count
 
@@ -66,7 +68,7 @@ class Gallery:
 
 def sections(run: Run, digest: Digest) -> tuple[Html, dict[str, Any]]:
     """The sections that gallery.js fills, and its data."""
-    wording, is_image = digest.wording, len(run.manifest.data.shape) > 1
+    wording, is_image = digest.wording, run.manifest.data.is_image
     findings = Gallery(run, FINDINGS, digest, MAX_FINDINGS)
     naturals = Gallery(run, NATURALS, Digest(run.read(NATURALS), wording), MAX_NATURALS)
     for gallery in (findings, naturals):
@@ -100,9 +102,9 @@ def _caption(gallery: Gallery, is_image: bool) -> Content:
     groups = f"{count(gallery.total, 'disagreement')} in {count(len(gallery.groups), 'group')}. "
     colours = [
         " A difference is shown at full contrast: ",
-        tag("span", "brighter", class_="key found"),
+        key("found", "brighter"),
         " or ",
-        tag("span", "darker", class_="key margin"),
+        key("margin", "darker"),
         ".",
     ]
     return [
@@ -146,7 +148,7 @@ def _describe(finding: Finding, wording: Wording, *, is_image: bool) -> dict[str
         "seed": finding.seed_index,
         "gap": _short(finding.gap),
         "size": _short(words.size(finding)),
-        "radius": radius,
+        "radius": _bound(radius, show_lower),
         "tiny": is_image and radius is not None and radius < 1 / LEVELS,
         "truth": None if truth is None else wording.answer(truth),
         "answers": [
@@ -155,8 +157,8 @@ def _describe(finding: Finding, wording: Wording, *, is_image: bool) -> dict[str
                 wording.answer(finding.labels[model]),
                 finding.confidences and _short(finding.confidences[model]),
                 int(wording.is_wrong(finding, model)),
-                proof.get("radius"),
-                _short(proof.get("margin")),
+                _bound(proof.get("radius"), show_lower),
+                _bound(proof.get("margin"), show_upper),
             ]
             for model, proof in enumerate(proofs)
         ],
@@ -169,5 +171,10 @@ def _describe(finding: Finding, wording: Wording, *, is_image: bool) -> dict[str
     return item | {"change": f"{count(len(changed), 'feature')} changed{hidden}", "features": shown}
 
 
-def _short(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}")
+def _bound(value: float | None, show: Callable[[float], str]) -> str | None:
+    """As text, so that the page's script has no rounding to do."""
+    return None if value is None else show(value)
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.4g}")

@@ -8,6 +8,7 @@ from deepxplore_py.runs.page import Content, Html, markup, table, tag
 from deepxplore_py.runs.records import Covered, Manifest, ModelRecord
 from deepxplore_py.runs.report.charts import Axis, bar, cumulative, key
 from deepxplore_py.runs.report.digest import Digest
+from deepxplore_py.runs.rounding import show_lower, show_upper
 from deepxplore_py.runs.run import Run
 from deepxplore_py.runs.wording import count, size_unit, sizes_by_constraint
 
@@ -43,9 +44,8 @@ def _certificates(run: Run, digest: Digest) -> Html:
     positive = [d for series in digest.distances for values in series.values() for d in values if d]
     most = max(positive, default=1)
     x = Axis.log(max(min(positive, default=1), most / 1e5), most)
-    is_image = len(run.manifest.data.shape) > 1
     cards = [
-        _certificate(model, digest, number, x, is_image=is_image)
+        _certificate(model, digest, number, x, is_image=run.manifest.data.is_image)
         for number, model in enumerate(models)
     ]
     caption = [
@@ -63,12 +63,13 @@ def _certificate(
     model: ModelRecord, digest: Digest, number: int, x: Axis, *, is_image: bool
 ) -> Content:
     series = dict(sorted(digest.distances[number].items(), reverse=True))
-    facts = [f"Median {name} {statistics.median(values):.3g}." for name, values in series.items()]
+    show = {"radius": show_lower, "margin": show_upper}
+    facts = [f"Median {name} {show[name](statistics.median(v))}." for name, v in series.items()]
     if is_image and (tiny := sum(radius < 1 / LEVELS for radius in series.get("radius", ()))):
         facts.append(f"{tiny:,} of the radii are under one grey level.")
     about = model.certificate or {}
     if about.get("lipschitz") is not None:
-        facts.append(f"Lipschitz bound {about['lipschitz']:.4g}.")
+        facts.append(f"Lipschitz bound {show_upper(about['lipschitz'], 4)}.")
     return [
         tag("h3", model.name),
         cumulative(series, digest.certified, x, Axis.linear(1), "L2 distance") if series else None,

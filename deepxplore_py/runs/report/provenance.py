@@ -27,8 +27,8 @@ def section(run: Run) -> Html:
         text = command(manifest, f"{run.path.resolve().name}-again")
         how = [tag("pre", text, id="command")]
     if run.summary.found:
-        replay = f"deepxplore replay {shlex.quote(str(run.path))}" + " -m MODEL" * len(
-            run.summary.odd
+        replay = shlex.join(
+            ["deepxplore", "replay", str(run.path), *["-m", "MODEL"] * len(manifest.models)]
         )
         how += [tag("p", "After a fix, judge the findings again:"), tag("pre", replay)]
     models = [
