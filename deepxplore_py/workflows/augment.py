@@ -11,12 +11,14 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from deepxplore_py.data import Dataset, save_input, units
 from deepxplore_py.errors import RunError, UsageError
 from deepxplore_py.runs import Finding, Run, open_run
 from deepxplore_py.runs.folders import new_folder, reporting
 from deepxplore_py.runs.records import Answer
+from deepxplore_py.runs.wording import reading_records
 from deepxplore_py.workflows.output import write_csv, write_npz
 from deepxplore_py.workflows.prepare import tell
 from deepxplore_py.workflows.progress import progress
@@ -44,6 +46,16 @@ class Origin:
     label_source: LabelSource
 
 
+class _Label(Tensor):
+    """A tensor that shares a batch with the labels of any other set: tensors, or plain numbers."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+
+# A DataLoader collates by the type of a batch's first label. This table is how torch extends that.
+default_collate_fn_map[_Label] = lambda labels, **_: torch.stack([*map(torch.as_tensor, labels)])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainingSet(torch.utils.data.Dataset):
     """A torch Dataset of (input, label): float32 (C, H, W) pixels in 0..1, or a feature row."""
@@ -62,7 +74,7 @@ class TrainingSet(torch.utils.data.Dataset):
         assert self.data.y is not None
         label = torch.as_tensor(self.data.y[row])
         x = units(self.data.batch(np.array([row]))[0]).float()
-        return x, label.float() if label.is_floating_point() else label
+        return x, (label.float() if label.is_floating_point() else label).as_subclass(_Label)
 
     def to_tf(self) -> Any:
         """The same pairs as a `tf.data.Dataset`, with channels last."""
@@ -95,9 +107,19 @@ def augment(
             answer on the seed. "vote" takes the majority's answer on the finding itself.
     """
     run = open_run(run)
-    regression = run.manifest.settings.get("tolerance") is not None
+    regression = run.manifest.regression
     _check_label(run, label, regression)
     as_folders = out is not None and _is_folder(Path(out), run, regression)
+    with reading_records(run.path):
+        result = _labelled(run, label)
+    if out is None:
+        return result
+    with reporting(Path(out)):
+        (_write_folders if as_folders else _write_archive)(result, Path(out))
+    return replace(result, path=Path(out))
+
+
+def _labelled(run: Run, label: str) -> TrainingSet:
     labelled = [(f, _vote(f) if label == "vote" else _of_seed(f)) for f in run.findings]
     kept = [(finding, *answer) for finding, answer in labelled if answer]
     if not kept:
@@ -106,7 +128,7 @@ def augment(
     findings, y, sources = zip(*kept, strict=True)
     data = Dataset(
         x=_inputs(run, findings),
-        y=np.array(y, np.float64 if regression else np.int64),
+        y=np.array(y, np.float64 if run.manifest.regression else np.int64),
         index=np.arange(len(y)),
         class_names=tuple(run.manifest.data.class_names),
         features=tuple(run.features),
@@ -115,12 +137,7 @@ def augment(
         Origin(f.id, f.seed_index, f.source or "", f.constraint or "", source)
         for f, source in zip(findings, sources, strict=True)
     ]
-    result = TrainingSet(data, origins, len(labelled) - len(kept))
-    if out is None:
-        return result
-    with reporting(Path(out)):
-        (_write_folders if as_folders else _write_archive)(result, Path(out))
-    return replace(result, path=Path(out))
+    return TrainingSet(data, origins, len(labelled) - len(kept))
 
 
 def _check_label(run: Run, label: str, regression: bool) -> None:

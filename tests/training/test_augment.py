@@ -1,4 +1,6 @@
 import csv
+import re
+import shutil
 
 import numpy as np
 import pytest
@@ -95,3 +97,20 @@ def test_a_run_with_nothing_to_give_is_refused(digits, tmp_path):
         augment(twins)
     with pytest.raises(DeepXploreError, match="three or more"):
         augment(twins, label="vote")
+
+
+@pytest.mark.parametrize("label", [7, torch.tensor(7)], ids=["number", "tensor"])
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_it_shares_a_batch_with_another_set(run, label, order):
+    result = augment(run[0])
+    both = torch.utils.data.ConcatDataset([[(torch.zeros(1, 28, 28), label)], result])
+    ((_, y),) = torch.utils.data.DataLoader(both, batch_sampler=[order])
+    assert (type(y), y.dtype) == (torch.Tensor, torch.int64)
+    assert y[order].tolist() == [7, result.data.y[0]]
+
+
+def test_records_that_do_not_fit_get_a_message(run, tmp_path):
+    path = shutil.copytree(run[0].path, tmp_path / "run") / "findings.jsonl"
+    path.write_text(re.sub(r'"labels": \[.*?\]', '"labels": []', path.read_text()))
+    with pytest.raises(DeepXploreError, match="is damaged"):
+        augment(path.parent, label="vote")
