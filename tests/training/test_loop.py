@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from deepxplore_py.errors import ModelError, UsageError
+from deepxplore_py.errors import DataError, ModelError, UsageError
 from deepxplore_py.models.training import Recipe, fingerprints, fit
 
 X = torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
@@ -47,6 +47,16 @@ def test_batch_norm_never_gets_a_lone_row_and_callbacks_see_eval_mode():
     fit(network, X, Y, recipe, after_epoch=lambda epoch: seen.append((epoch, network.training)))
     assert seen == [(1, False), (2, False)]
     assert network[0].num_batches_tracked == 2
+
+
+def test_arrays_and_narrow_labels_train_as_tensors_do_and_must_pair_up():
+    first = nn.Linear(4, 2)
+    second = copy.deepcopy(first)
+    fit(first, X, Y)
+    fit(second, X.numpy(), Y.numpy().astype(np.int32))
+    assert torch.equal(first.weight, second.weight)
+    with pytest.raises(DataError, match="100 inputs and 200 labels"):
+        fit(first, X[:100], Y)
 
 
 def test_divergence_and_bad_settings_are_errors():

@@ -121,3 +121,40 @@ def test_a_black_box_is_refused_with_a_way_forward(blobs):
     (model,) = load_models([lambda x: np.reshape(x, (len(x), -1))[:, :3]], load_data(blobs))
     with pytest.raises(ModelError, match=r"cannot be trained.*net\.py:build"):
         trainee(model)
+
+
+@pytest.mark.parametrize("fresh_seed", [None, 0])
+def test_a_frozen_torch_batch_norm_keeps_its_statistics(fresh_seed, blobs):
+    data, network = load_data(blobs), softmax_net()
+    network[1].running_mean += 0.5
+    network[:2].requires_grad_(False)
+    copy = trainee(load_models([network], data)[0], fresh_seed=fresh_seed)
+    train(copy, data, Recipe(epochs=1))
+    torch.testing.assert_close(copy.network[1].state_dict(), network[1].state_dict())
+
+
+def test_a_fresh_copy_keeps_fixed_buffers_whatever_they_are_called(blobs):
+    class FixedScale(nn.Module):
+        """As torchvision's FrozenBatchNorm2d, it keeps its weight in a buffer."""
+
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.tensor([3.0]))
+
+        def forward(self, x):
+            return x * self.weight
+
+    (model,) = load_models([nn.Sequential(FixedScale(), softmax_net())], load_data(blobs))
+    assert trainee(model, fresh_seed=0).network[0].weight == 3
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_fresh_keras_copy_keeps_the_statistics_of_frozen_layers_only(frozen, blobs):
+    def backbone(network):
+        return network.layers[3]
+
+    network = keras_net()
+    backbone(network).layers[1].moving_mean.assign(np.full(8, 0.5))
+    backbone(network).trainable = not frozen
+    copy = trainee(load_models([network], load_data(blobs))[0], fresh_seed=0)
+    assert (backbone(copy.network).layers[1].moving_mean.numpy() == 0.5 * frozen).all()

@@ -27,7 +27,7 @@ from deepxplore_py.cli.config import ModelType
     metavar="N",
     help="For each copy, in each of two rounds.  [default: 3, more for small data]",
 )
-@click.option("--learning-rate", type=float, metavar="X", help="Of AdamW.  [default: 0.004]")
+@click.option("--learning-rate", type=float, metavar="X", help="Of Adam.  [default: 0.004]")
 @options.reading
 @options.seed
 @options.device

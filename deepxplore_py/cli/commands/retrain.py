@@ -44,7 +44,7 @@ from deepxplore_py.cli import options
     "--learning-rate",
     type=float,
     metavar="X",
-    help="Of AdamW.  [default: the highest, up to 0.003, that keeps accuracy in a trial]",
+    help="Of Adam.  [default: the highest, up to 0.003, that keeps accuracy in a trial]",
 )
 @options.check
 @options.reading

@@ -3,6 +3,6 @@
 It lives among the models, and not with its training, because its file is a form of model.
 """
 
-from deepxplore_py.models.once_for_all.network import LAMBDAS, OnceForAll
+from deepxplore_py.models.once_for_all.network import OnceForAll
 
-__all__ = ["LAMBDAS", "OnceForAll"]
+__all__ = ["OnceForAll"]

@@ -19,9 +19,6 @@ Loop = Callable[[Any, Any, Any], object]
 arrays for a Keras model.
 """
 
-Batch = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""Turns a batch in units, with its labels, into the batch to train on."""
-
 
 class Trainee(ABC):
     model: WhiteboxAdapter

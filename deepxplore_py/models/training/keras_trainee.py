@@ -1,7 +1,7 @@
 """The Keras training loop, and training a copy of a Keras model."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +17,14 @@ from deepxplore_py.models.load import with_network
 from deepxplore_py.models.runtime import first_output
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.models.tf_sites import tf
-from deepxplore_py.models.training.base import Batch, Loop, Trainee
+from deepxplore_py.models.training.base import Loop, Trainee
 from deepxplore_py.models.training.recipe import Recipe
 from deepxplore_py.models.training.torch_loop import check_finite, seeded, shuffled
 
 keras = require("keras", "tensorflow")
+
+Batch = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Turns a batch in units, with its labels, into the batch to train on."""
 
 
 class KerasTrainee(Trainee):
@@ -30,8 +33,9 @@ class KerasTrainee(Trainee):
             self.network = _clone(original.network)
             if not self.network.built:
                 self.network(original.example.cpu().numpy())
+        forgotten = set() if fresh_seed is None else _learnt(original.network)
         for ours, theirs in zip(self.network.weights, original.network.weights, strict=True):
-            if fresh_seed is None or not (theirs.trainable or "moving_" in theirs.name):
+            if id(theirs) not in forgotten:
                 ours.assign(theirs)
         self.model = cast(WhiteboxAdapter, with_network(original, self.network))
         self.weights = self.network.trainable_variables
@@ -46,30 +50,28 @@ class KerasTrainee(Trainee):
                     inputs, labels = batch(inputs, labels) if batch else (inputs, labels)
                     rate = recipe.learning_rate * recipe.rate(step, len(x))
                     array = self.model.preprocess(inputs).float().contiguous().cpu().numpy()
-                    loss = self._step(array, labels.cpu().numpy(), rate, recipe.weight_decay)
+                    loss = self._step(array, labels.cpu().numpy(), rate)
                     step += 1
                 check_finite(torch.tensor(float(loss)))
 
     @cached_property
     def _step(self) -> Any:
-        """One step of AdamW. It is traced once, and so keeps its moments from fit to fit."""
+        """One step of Adam. It is traced once, and so keeps its moments from fit to fit."""
         optimizer = keras.optimizers.Adam(epsilon=1e-8)
         optimizer.build(self.weights)
 
-        def step(x: Any, y: Any, rate: Any, decay: Any) -> Any:
+        def step(x: Any, y: Any, rate: Any) -> Any:
             with tf.GradientTape() as tape:
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, self._logits(x))
                 loss = tf.reduce_mean(losses) + sum(self.network.losses)
             optimizer.learning_rate = rate
-            for weight in self.weights:
-                weight.assign(weight * tf.cast(1 - rate * decay, weight.dtype))
             gradients = tape.gradient(loss, self.weights, unconnected_gradients="zero")
             optimizer.apply(gradients, self.weights)
             return loss
 
         inputs = tf.TensorSpec([None, *self.model.example.shape[1:]])
-        labels, number = tf.TensorSpec([None], tf.int64), tf.TensorSpec([])
-        return tf.function(step, input_signature=[inputs, labels, number, number])
+        labels, rate = tf.TensorSpec([None], tf.int64), tf.TensorSpec([])
+        return tf.function(step, input_signature=[inputs, labels, rate])
 
     def _logits(self, x: Any) -> Any:
         outputs = tf.cast(first_output(self.network(x, training=True)), tf.float32)
@@ -96,6 +98,17 @@ def tf_dataset(x: np.ndarray, y: np.ndarray) -> Any:
     data = tf.data.Dataset.from_tensor_slices((x, y))
     scale = 255 if x.ndim == 4 else 1
     return data.map(lambda x, y: (tf.cast(x, tf.float32) / scale, y))
+
+
+def _learnt(network: Any) -> set[int]:
+    """The ids of what training changes: weights, and the statistics of unfrozen batch norms."""
+    statistics = (
+        weight
+        for layer in network._flatten_layers()
+        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        for weight in layer.weights
+    )
+    return set(map(id, [*network.trainable_weights, *statistics]))
 
 
 def _clone(network: Any) -> Any:

@@ -11,18 +11,18 @@ _WARM_UP = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Settings of a training loop, whose optimiser is AdamW."""
+    """Settings of a training loop, whose optimiser is Adam."""
 
     epochs: int = 4
     batch_size: int = 128
     learning_rate: float = 3e-3
-    weight_decay: float = 0.0
     schedule: Literal["cosine", "constant"] = "cosine"
     """Cosine rises to the learning rate over the first tenth of the steps, then falls to 0."""
 
     def __post_init__(self) -> None:
-        if self.epochs < 1 or self.batch_size < 1 or not 0 < self.learning_rate < math.inf:
-            raise UsageError(f"Epochs, batch size and learning rate must be positive, in {self}.")
+        for name in ("epochs", "batch_size", "learning_rate"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
+                raise UsageError(f"{name} is {value}. It must be positive and finite.")
 
     def batches(self, samples: int) -> int:
         """Steps per epoch. Batches are of even size, so that batch norm never gets a lone row."""

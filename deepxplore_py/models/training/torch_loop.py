@@ -1,14 +1,15 @@
 """The PyTorch training loop."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from deepxplore_py.data.dataset import units
-from deepxplore_py.errors import ModelError
+from deepxplore_py.errors import DataError, ModelError
 from deepxplore_py.models.training.recipe import Recipe
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
@@ -34,24 +35,26 @@ def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
 
 def fit(
     network: nn.Module,
-    x: Tensor,
-    y: Tensor,
+    x: Tensor | np.ndarray,
+    y: Tensor | np.ndarray,
     recipe: Recipe = Recipe(),  # noqa: B008 (it is frozen)
     *,
     loss: Loss = cross_entropy,
-    optimizer: Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer] | None = None,
     after_epoch: Callable[[int], object] | None = None,
     seed: int = 0,
     device: torch.device | str = "cpu",
 ) -> None:
     """Train a network that maps units to logits, in place, and leave it on `device` in eval mode.
 
-    `x` is raw or in units, on any device. `optimizer` replaces AdamW and sets its own learning
-    rate, which the recipe's schedule scales. `after_epoch` gets the number of epochs done.
+    `x` is raw or in units, on any device. `after_epoch` gets the number of epochs done.
     """
+    x, y = torch.as_tensor(x), torch.as_tensor(y)
+    if len(x) != len(y):
+        raise DataError(f"There are {len(x):,} inputs and {len(y):,} labels. Give one for each.")
+    y = y if y.is_floating_point() else y.long()
     network.to(device)
     weights = [weight for weight in network.parameters() if weight.requires_grad]
-    descent = optimizer(weights) if optimizer else _adamw(weights, recipe)
+    descent = torch.optim.Adam(weights, recipe.learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(descent, lambda step: recipe.rate(step, len(x)))
     with seeded(seed, device), torch.enable_grad():
         for epoch in range(1, recipe.epochs + 1):
@@ -80,9 +83,3 @@ def shuffled(
 def check_finite(loss: Tensor) -> None:
     if not loss.isfinite():
         raise ModelError("Training diverged: the loss is not finite. Lower the learning rate.")
-
-
-def _adamw(weights: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(
-        weights, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
-    )

@@ -31,8 +31,9 @@ class TorchTrainee(Trainee):
         self.network = self._runtime.module
         weights = {k: v for k, v in self.network.named_parameters() if v.is_floating_point()}
         # Some layers frozen are meant to stay as they are. All frozen only means inference.
-        free = [weight for name, weight in weights.items() if name not in original.runtime.frozen]
-        self.weights = free or list(weights.values())
+        frozen = set(original.runtime.frozen)
+        self.frozen = set() if frozen.issuperset(weights) else frozen
+        self.weights = [weight for name, weight in weights.items() if name not in self.frozen]
         if fresh_seed is not None:
             with seeded(fresh_seed, self._device), torch.no_grad():
                 self._forget()
@@ -62,8 +63,8 @@ class TorchTrainee(Trainee):
             if isinstance(network, torch.jit.ScriptModule):
                 torch.jit.save(network, f"{stem}.pt")
                 return self.spec(f"{stem}.pt")
-            for weight, copied in zip(self.network.parameters(), network.parameters(), strict=True):
-                copied.requires_grad_(any(weight is free for free in self.weights))
+            for name, weight in network.named_parameters():
+                weight.requires_grad_(weight.is_floating_point() and name not in self.frozen)
             self._export(network, Path(f"{stem}.pt2"))
         return self.spec(f"{stem}.pt2")
 
@@ -94,7 +95,7 @@ class TorchTrainee(Trainee):
         free = set(map(id, self.weights))
         for layer in self.network.modules():
             own = dict(layer.named_parameters(recurse=False))
-            if not free.issuperset(map(id, own.values())):
+            if not (own and free.issuperset(map(id, own.values()))):
                 continue
             if hasattr(layer, "reset_parameters"):
                 layer.reset_parameters()
@@ -116,6 +117,11 @@ def _reset(name: str, value: Tensor) -> None:
 def _set_mode(network: nn.Module, *, training: bool) -> None:
     with suppress(NotImplementedError):  # An exported program has its mode built in.
         network.train(training)
+    # As in Keras, a frozen batch norm keeps its statistics too.
+    for layer in network.modules():
+        own = list(layer.parameters(recurse=False))
+        if hasattr(layer, "running_mean") and own and not any(w.requires_grad for w in own):
+            layer.training = False
 
 
 def _save_pretrained(network: huggingface.Classifier, name: str, folder: Path) -> None:
