@@ -15,8 +15,9 @@ from deepxplore_py import Settings, load_models, retrain
 from deepxplore_py.constraints import Rng, load_constraints
 from deepxplore_py.constraints.base import pixels
 from deepxplore_py.models.training import trainee
+from deepxplore_py.search.shards import Sweep
 from deepxplore_py.workflows.retrain.result import measure
-from deepxplore_py.workflows.retrain.rounds import Searcher, fine_tune
+from deepxplore_py.workflows.retrain.rounds import fine_tune
 
 CONSTRAINTS = ["lighting:max=0.3", "occlusion:size=4x4", "blackout:size=2x2,count=4"]
 SEEDS, FGSM_EPS = 1000, 0.1
@@ -44,17 +45,17 @@ def fgsm(models, x, y, constraints, rng):
 
 def with_others(change, added, training, test):
     """The same rounds and the same recipe, on as many inputs of another kind."""
-    searcher = Searcher(load_constraints(CONSTRAINTS, training), Settings(), "cpu")
+    sweep = Sweep(load_constraints(CONSTRAINTS, training), Settings(), "cpu")
 
     def source(models, seeds, number):
         rng = Rng(number)
         sample = training.take(rng.integers(len(training), added[number]).numpy())
         y = torch.tensor(sample.y)
-        return change(models, sample.batch(slice(None)), y, searcher.constraints, rng), y
+        return change(models, sample.batch(slice(None)), y, sweep.constraints, rng), y
 
     copies = [trainee(model) for model in load_models(lenets(), training)]
     list(fine_tune(copies, training, source, rounds=len(added)))
-    return measure([copy.model for copy in copies], test, SEEDS, searcher)
+    return measure([copy.model for copy in copies], test, SEEDS, sweep)
 
 
 def describe(name, measures):

@@ -10,7 +10,8 @@ from deepxplore_py.constraints import load_constraints
 from deepxplore_py.data import Dataset, to_batch, to_stored
 from deepxplore_py.models import Model, Whitebox
 from deepxplore_py.models.training import scores_of
-from deepxplore_py.search import Engine, Settings, shard_size
+from deepxplore_py.search import Settings
+from deepxplore_py.search.shards import Sweep
 
 _SEEDS = 1000
 _PEERS = 500
@@ -54,13 +55,8 @@ def trace(
 def _disagreements(
     models: list[Model], seeds: Dataset, seed: int, device: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    engine = Engine(models, Settings(seed=seed), seeds.batch(slice(8), device))
-    constraints, size = load_constraints((), seeds), shard_size(seeds.shape, torch.device(device))
-    found = []
-    for start in range(0, len(seeds), size):
-        survey = engine.survey(seeds.batch(slice(start, start + size), device))
-        for number, constraint in enumerate(constraints):
-            found.append(engine.confirm(engine.hunt(survey.seeds, constraint, start, number)))
+    sweep = Sweep(load_constraints((), seeds), Settings(seed=seed), device)
+    found = [hits for _, _, each in sweep.search(models, seeds) for hits in each]
     answers = torch.cat([hits.scores for hits in found]).argmax(2).cpu().numpy()
     return to_stored(torch.cat([hits.edits.x for hits in found])), answers
 

@@ -1,16 +1,15 @@
 """`generate`: search seeds for disagreements, and write them to a run folder."""
 
-import math
 import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
 from deepxplore_py import defaults
 from deepxplore_py.constraints import ConstraintSource, load_constraints
@@ -25,6 +24,7 @@ from deepxplore_py.runs import Run, open_run
 from deepxplore_py.runs.report import write_report
 from deepxplore_py.runs.writer import check_destination, writing
 from deepxplore_py.search import Settings, shard_size
+from deepxplore_py.search.shards import shards
 from deepxplore_py.workflows.ledger import Ledger
 from deepxplore_py.workflows.manifest import first_manifest, recorded
 from deepxplore_py.workflows.prepare import prepare, tell
@@ -102,9 +102,7 @@ def generate(
     ):
         if writer.manifest.progress is not None:
             ledger = Ledger(writer, searcher.engine, started)
-            _search(
-                execute, data, shard_size(data.shape, torch.device(device)), len(budgets), ledger
-            )
+            _search(execute, data, device, len(budgets), ledger)
             _cover(searcher, data, ledger)
             ledger.add(setup, last=True)
         run = open_run(folder)
@@ -132,12 +130,14 @@ def _executor(
         yield execute
 
 
-def _search(execute: Executor, data: Dataset, size: int, constraints: int, ledger: Ledger) -> None:
-    numbers = range(ledger.shards, math.ceil(len(data) / size))
-    shards = ((number, data.take(slice(number * size, (number + 1) * size))) for number in numbers)
+def _search(
+    execute: Executor, data: Dataset, device: str, constraints: int, ledger: Ledger
+) -> None:
+    numbered = enumerate(shards(data, device))
+    done = sum(len(part) for _, part in islice(numbered, ledger.shards))
     with progress("Searching", len(data) * constraints) as advance:
-        advance(min(ledger.shards * size, len(data)) * constraints)
-        for shard in execute(shards, advance):
+        advance(done * constraints)
+        for shard in execute(numbered, advance):
             ledger.add(shard)
 
 

@@ -114,6 +114,37 @@ def test_adversarial_methods_lower_the_error_under_search(method, ending, files,
     assert after < before
 
 
+def test_oats_measures_and_prints_every_width(files, blobs, tmp_path):
+    # Blends of two classes, on which the widths do not all answer alike.
+    held = load_data((blobs[0][:100] // 2 + blobs[0][1:101] // 2, blobs[1][:100]))
+    options = {"method": "oats", "epochs": 1, "learning_rate": 1e-4, "holdout": held}
+    result = retrain(files[0][:1], blobs, constraints=BALL, out=tmp_path, **options)
+    assert [form.width for form in result.slim] == [0.75, 0.5]
+    printed = [shlex.split(line)[1] for line in str(result).splitlines() if "-m " in line]
+    models = load_models(printed, held)
+    assert [model.network.get_submodule("0").out_channels for model in models] == [4, 3, 2]
+
+    answers = [model.predict(held.batch(slice(None))).argmax(1).numpy() for model in models]
+    shares = [f"{(each == held.y).mean():.1%}" for each in answers]
+    assert len(set(shares)) > 1
+    header, _, row = str(result).splitlines()[2:5]
+    assert header.split() == ["Before", "After", "Width", "0.75", "Width", "0.5"]
+    assert row.split()[2:] == shares
+    stored = json.loads((tmp_path / "retrain.json").read_text())
+    assert [form["models"][0] for form in stored["slim"]] == printed[1:]
+
+
+def test_once_for_all_training_leaves_frozen_layers_alone(blobs, tmp_path):
+    layers = nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(144, 3)
+    network = nn.Sequential(*layers)
+    network[0].requires_grad_(False)
+    options = {"method": "oat", "epochs": 1, "learning_rate": 0.01, "check": False}
+    result = retrain([network], blobs, constraints=BALL, out=tmp_path, **options)
+    new = load_models(result.models, load_data(blobs))[0].network.state_dict()
+    assert torch.equal(new["0.weight"], network[0].weight)
+    assert not torch.equal(new["3.weight"], network[3].weight)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

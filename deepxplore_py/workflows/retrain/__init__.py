@@ -4,25 +4,26 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 from deepxplore_py.constraints import ConstraintSource, load_constraints
-from deepxplore_py.data import DataSource
+from deepxplore_py.data import Dataset, DataSource
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.errors import UsageError
-from deepxplore_py.models import ModelSource, load_models
+from deepxplore_py.models import Model, ModelSource, ModelSpec, load_models
 from deepxplore_py.models.training import Loop
 from deepxplore_py.runs.folders import new_folder, reporting
 from deepxplore_py.search import Settings
+from deepxplore_py.search.shards import Sweep
 from deepxplore_py.workflows.prepare import prepare
 from deepxplore_py.workflows.progress import progress
 from deepxplore_py.workflows.retrain.holdout import labelled, read, read_holdout, split
 from deepxplore_py.workflows.retrain.methods import Method, Plan, Trainer
-from deepxplore_py.workflows.retrain.result import Measures, Retraining, measure
-from deepxplore_py.workflows.retrain.rounds import Searcher
+from deepxplore_py.workflows.retrain.result import Measures, Retraining, SlimForm, measure
 
-__all__ = ["Measures", "Retraining", "retrain"]
+__all__ = ["Measures", "Retraining", "SlimForm", "retrain"]
 
 
 def retrain(
@@ -63,26 +64,32 @@ def retrain(
     with new_folder(out, data) as folder:
         reading: dict[str, Any] = {"size": size, "classes": classes, "label_column": label_column}
         samples = read(data, split="train", **reading)
-        searcher = Searcher(load_constraints(constraints, samples), Settings(seed=seed), device)
+        sweep = Sweep(load_constraints(constraints, samples), Settings(seed=seed), device)
         originals, samples = prepare(models, samples, device=device, check=check)
-        trainer = Trainer(originals, plan, searcher, folder)
+        trainer = Trainer(originals, plan, sweep, folder)
         held = None if holdout is None else read_holdout(holdout, samples, originals, **reading)
         has_labels = (held or samples).y is not None
         held = held and labelled(held, originals, device)
         training, held = split(labelled(samples, originals, device), held, seed)
         specs, added = trainer.run(training)
-        # What is measured is what was saved.
-        named = [replace(spec, name=old.name) for spec, old in zip(specs, originals, strict=True)]
-        measures = []
-        with progress("Measuring", 2) as advance:
-            for group in (originals, load_models(named, training, device=device)):
-                measures.append(measure(group, held, num_seeds, searcher))
+        slim = {w: [replace(spec, width=w) for spec in specs] for w in plan.slim_widths}
+        with progress("Measuring", 2 + len(slim)) as advance:
+            # What is measured is what was saved.
+            saved = (_reload(each, originals, training, device) for each in (specs, *slim.values()))
+            measures = []
+            for group in chain([originals], saved):
+                measures.append(measure(group, held, num_seeds, sweep))
                 advance(1)
+        before, after, *narrower = measures
         result = Retraining(
             path=folder,
             models=list(map(str, specs)),
-            before=measures[0],
-            after=measures[1],
+            before=before,
+            after=after,
+            slim=[
+                SlimForm(width, list(map(str, slim[width])), each)
+                for width, each in zip(slim, narrower, strict=True)
+            ],
             added=added,
             holdout=len(held),
             seeds=min(num_seeds, len(held)),
@@ -91,3 +98,11 @@ def retrain(
         with reporting(folder):
             (folder / "retrain.json").write_text(json.dumps(asdict(result), default=str, indent=2))
         return result
+
+
+def _reload(
+    specs: Sequence[ModelSpec], originals: Sequence[Model], data: Dataset, device: str
+) -> list[Model]:
+    """The saved models, under the names of those that they came from."""
+    named = [replace(spec, name=old.name) for spec, old in zip(specs, originals, strict=True)]
+    return load_models(named, data, device=device)

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -20,12 +21,13 @@ from deepxplore_py.models.training import Loop, Recipe, Trainee, fit, seeded, tr
 from deepxplore_py.models.training.torch_trainee import TorchTrainee
 from deepxplore_py.robust import AdversarialLoss, OnceForAll, adversarial_examples
 from deepxplore_py.runs.folders import reporting
+from deepxplore_py.search.shards import Sweep
 from deepxplore_py.workflows.progress import progress
-from deepxplore_py.workflows.retrain.rounds import Searcher, fine_tune, learning_rate_for
+from deepxplore_py.workflows.retrain.rounds import findings, fine_tune, learning_rate_for
 
 Method = Literal["findings", "pgd", "oat", "oats"]
 
-_WIDTHS = {"oat": (1.0,), "oats": (0.5, 0.75, 1.0)}
+_WIDTHS = {"oat": (1.0,), "oats": (1.0, 0.75, 0.5)}
 _LAM = 0.3
 """The trade-off at which a once-for-all model is measured and printed."""
 
@@ -50,12 +52,17 @@ class Plan:
         if self.loop and (self.epochs or self.learning_rate):
             raise UsageError("epochs and learning_rate tune the built-in loop. Set them in yours.")
 
+    @property
+    def slim_widths(self) -> list[float]:
+        """The trained widths below the full one, the widest first."""
+        return [width for width in _WIDTHS.get(self.method, ()) if width < 1]
+
 
 class Trainer:
     """Whatever can be refused is refused before training starts."""
 
-    def __init__(self, models: Sequence[Model], plan: Plan, searcher: Searcher, out: Path) -> None:
-        self._models, self._plan, self._searcher, self._out = models, plan, searcher, out
+    def __init__(self, models: Sequence[Model], plan: Plan, sweep: Sweep, out: Path) -> None:
+        self._models, self._plan, self._sweep, self._out = models, plan, sweep, out
         self._eps = 0.0 if plan.method == "findings" else self._budget()
         self._copies = [trainee(model) for model in models]
         names = [re.sub(r"[^\w-]+", "_", model.name)[:100] for model in models]
@@ -68,7 +75,7 @@ class Trainer:
         if self._plan.method in _WIDTHS:
             return self._once_for_all(data), []
         for model, copy in zip(self._models, self._copies, strict=True):
-            _rehearse_saving(model, copy, data.take(slice(8)), self._searcher.device)
+            _rehearse_saving(model, copy, data.take(slice(8)), self._sweep.device)
         added = self._on_findings(data) if self._plan.method == "findings" else self._pgd(data)
         with reporting(self._out):
             return [c.save(stem) for c, stem in zip(self._copies, self._stems, strict=True)], added
@@ -79,7 +86,7 @@ class Trainer:
             for count in fine_tune(
                 self._copies,
                 data,
-                self._searcher.findings,
+                partial(findings, self._sweep),
                 rounds=rounds,
                 epochs=plan.epochs or 1,
                 learning_rate=plan.learning_rate,
@@ -102,7 +109,7 @@ class Trainer:
         x, y, seed = data.batch(slice(None)), torch.tensor(data.y), self._plan.seed
         networks, specs = [self._convert(copy) for copy in self._copies], []
         for network, copy, stem in zip(networks, self._copies, self._stems, strict=True):
-            recipe, device = self._recipe(copy, data), self._searcher.device
+            recipe, device = self._recipe(copy, data), self._sweep.device
             loss = AdversarialLoss(eps=self._eps, preprocess=copy.model.preprocess)
             with progress(f"Retraining {copy.model.name}", recipe.epochs) as advance:
                 fit(
@@ -126,8 +133,12 @@ class Trainer:
                 f"--method {method} is for PyTorch networks with an output for each class. "
                 f"Use --method pgd for {copy.model.name}."
             )
-        with seeded(self._plan.seed, self._searcher.device):
-            return OnceForAll(copy.network, widths=_WIDTHS[method]).requires_grad_()
+        with seeded(self._plan.seed, self._sweep.device):
+            network = OnceForAll(copy.network, widths=_WIDTHS[method])
+        # Batch norms, where lam acts, are replaced under new names, and so are always trained.
+        for name, weight in network.shared.named_parameters():
+            weight.requires_grad_(name not in copy.frozen)
+        return network
 
     def _recipe(self, copy: Trainee, data: Dataset) -> Recipe:
         return Recipe(
@@ -136,7 +147,7 @@ class Trainer:
         )
 
     def _budget(self) -> float:
-        balls = [each for each in self._searcher.constraints if isinstance(each, Linf)]
+        balls = [each for each in self._sweep.constraints if isinstance(each, Linf)]
         if len(balls) != 1:
             raise UsageError(
                 f"--method {self._plan.method} trains on images within one Linf budget. Give one, "

@@ -1,16 +1,18 @@
 """How models fare on held-out data, before and after."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from deepxplore_py.data import Dataset, load_data
 from deepxplore_py.models import Model
 from deepxplore_py.runs.summary import table
-from deepxplore_py.workflows.retrain.rounds import Searcher, accuracy
+from deepxplore_py.search.shards import Sweep
+from deepxplore_py.workflows.retrain.rounds import accuracy
 
 _HELD_OUT = 2**31
 """The number of a random stream that no round of training uses."""
@@ -28,35 +30,44 @@ class Measures:
     """Seeds that a model gets wrong, or is made to when it is searched alone."""
 
 
-def measure(models: Sequence[Model], holdout: Dataset, seeds: int, searcher: Searcher) -> Measures:
+def measure(models: Sequence[Model], holdout: Dataset, seeds: int, sweep: Sweep) -> Measures:
     """Accuracy on all of the held-out data, and a fresh search from some of it."""
-    sample = load_data(holdout, count=seeds, seed=searcher.settings.seed)
-    specs = [constraint.spec for constraint in searcher.constraints]
+    sample = load_data(holdout, count=seeds, seed=sweep.settings.seed)
+    specs = [constraint.spec for constraint in sweep.constraints]
 
     def by_constraint(shares: np.ndarray) -> dict[str, float]:
         return dict(zip(specs, shares.tolist(), strict=True))
 
     return Measures(
-        accuracy={model.name: accuracy(model, holdout, searcher.device) for model in models},
-        yields=by_constraint(_yields(models, sample, searcher)),
-        errors={model.name: by_constraint(_errors(model, sample, searcher)) for model in models},
+        accuracy={model.name: accuracy(model, holdout, sweep.device) for model in models},
+        yields=by_constraint(_yields(models, sample, sweep)),
+        errors={model.name: by_constraint(_errors(model, sample, sweep)) for model in models},
     )
 
 
-def _yields(models: Sequence[Model], seeds: Dataset, searcher: Searcher) -> np.ndarray:
-    found, agreed = np.zeros(len(searcher.constraints)), 0
-    for _, survey, hits in searcher.search(models, seeds, _HELD_OUT):
+def _yields(models: Sequence[Model], seeds: Dataset, sweep: Sweep) -> np.ndarray:
+    found, agreed = np.zeros(len(sweep.constraints)), 0
+    for _, survey, hits in sweep.search(models, seeds, _HELD_OUT):
         found += [len(each.rows) for each in hits]
         agreed += len(survey.agreed)
     return found / max(agreed, 1)
 
 
-def _errors(model: Model, seeds: Dataset, searcher: Searcher) -> np.ndarray:
-    errors = np.zeros(len(searcher.constraints))
-    for labels, survey, hits in searcher.search([model], seeds, _HELD_OUT):
-        wrong = survey.scores[:, 0].argmax(1) != labels
+def _errors(model: Model, seeds: Dataset, sweep: Sweep) -> np.ndarray:
+    errors = np.zeros(len(sweep.constraints))
+    for shard, survey, hits in sweep.search([model], seeds, _HELD_OUT):
+        wrong = survey.scores[:, 0].argmax(1) != torch.tensor(shard.y, device=sweep.device)
         errors += [int(wrong.index_fill(0, survey.agreed[each.rows], True).sum()) for each in hits]
     return errors / len(seeds)
+
+
+@dataclass(frozen=True)
+class SlimForm:
+    """The new models on a share of their channels."""
+
+    width: float
+    models: list[str]
+    measures: Measures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +79,8 @@ class Retraining:
     """The MODEL arguments that load the new files, preprocessing included."""
     before: Measures
     after: Measures
+    slim: list[SlimForm]
+    """For "oats", each trained width below the full one, the widest first."""
     added: list[int]
     """How many findings each round trained on for the first time."""
     holdout: int
@@ -82,30 +95,37 @@ class Retraining:
                 f"{added if self.added else ''}Measured on {self.holdout:,} held-out samples, "
                 f"{self.seeds:,} of them searched.",
                 "",
-                *map(str.rstrip, table(["", "Before", "After"], self._rows())),
+                *self._table(),
                 *self._warnings(),
                 "",
-                "The new models:",
-                *(f"  -m {shlex.quote(model)}" for model in self.models),
+                *self._arguments(),
             ]
         )
 
-    def _rows(self) -> list[list[str]]:
-        before, after = self.before, self.after
-        sections = {
-            "Accuracy" if self.labelled else "Agreement with the originals": (
-                before.accuracy,
-                after.accuracy,
-            ),
-            "Seeds with a finding": (before.yields, after.yields),
-        }
-        for name, errors in after.errors.items():
-            sections[f"{name} wrong under search"] = (before.errors[name], errors)
+    def _table(self) -> list[str]:
+        columns = {"Before": self.before, "After": self.after}
+        columns |= {f"Width {form.width:g}": form.measures for form in self.slim}
+        sections = [self._sections(measures) for measures in columns.values()]
         rows = []
-        for title, (old, new) in sections.items():
-            rows.append([title, "", ""])
-            rows += [[f"  {key}", f"{old[key]:.1%}", f"{new[key]:.1%}"] for key in new]
-        return rows
+        for title, shares in sections[0].items():
+            rows.append([title, *[""] * len(columns)])
+            for key in shares:
+                rows.append([f"  {key}", *(f"{each[title][key]:.1%}" for each in sections)])
+        return [line.rstrip() for line in table(["", *columns], rows)]
+
+    def _sections(self, measures: Measures) -> dict[str, dict[str, float]]:
+        return {
+            "Accuracy" if self.labelled else "Agreement with the originals": measures.accuracy,
+            "Seeds with a finding": measures.yields,
+            **{f"{name} wrong under search": errors for name, errors in measures.errors.items()},
+        }
+
+    def _arguments(self) -> Iterator[str]:
+        groups = {"The new models:": self.models}
+        groups |= {f"At width {form.width:g}:": form.models for form in self.slim}
+        for title, models in groups.items():
+            yield title
+            yield from (f"  -m {shlex.quote(model)}" for model in models)
 
     def _warnings(self) -> list[str]:
         losses = {

@@ -1,19 +1,17 @@
 """Search and fine-tuning in turn. Findings go stale as models learn, so rounds are short."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepxplore_py.constraints import Constraint
 from deepxplore_py.data import Dataset
 from deepxplore_py.models import Model
 from deepxplore_py.models.training import Loop, Recipe, Trainee, scores_of, trainee
-from deepxplore_py.search import Engine, Hits, Settings, Survey, shard_size
+from deepxplore_py.search.shards import Sweep
 
-SEEDS_PER_ROUND = 1500
+_SEEDS_PER_ROUND = 1500
 _REMEMBERED = 4000
 """How many earlier findings each round trains on again, lest the models forget them."""
 _BATCH = 64
@@ -46,36 +44,15 @@ def accuracy(model: Model, data: Dataset, device: str) -> float:
     return float(np.mean(scores_of(model, data.x, device).argmax(1).numpy() == data.y))
 
 
-@dataclass(frozen=True)
-class Searcher:
-    constraints: Sequence[Constraint]
-    settings: Settings
-    device: str
-
-    def search(
-        self, models: Sequence[Model], seeds: Dataset, stream: int
-    ) -> Iterator[tuple[Tensor, Survey, list[Hits]]]:
-        """For each shard: its labels, the models' answers, and the hits under each constraint."""
-        engine = Engine(models, self.settings, seeds.batch(slice(8), self.device))
-        size = shard_size(seeds.shape, torch.device(self.device))
-        for start in range(0, len(seeds), size):
-            shard = seeds.take(slice(start, start + size))
-            survey = engine.survey(shard.batch(slice(None), self.device))
-            hunts = (
-                engine.hunt(survey.seeds, constraint, stream, start, number)
-                for number, constraint in enumerate(self.constraints)
-            )
-            yield torch.tensor(shard.y, device=self.device), survey, [*map(engine.confirm, hunts)]
-
-    def findings(
-        self, models: Sequence[Model], seeds: Dataset, stream: int
-    ) -> tuple[Tensor, Tensor]:
-        """A `Source`: each finding gets its seed's label."""
-        x, y = [], []
-        for labels, survey, found in self.search(models, seeds, stream):
-            x += [hits.edits.x.cpu() for hits in found]
-            y += [labels[survey.agreed[hits.rows]].cpu() for hits in found]
-        return torch.cat(x), torch.cat(y)
+def findings(
+    sweep: Sweep, models: Sequence[Model], seeds: Dataset, stream: int
+) -> tuple[Tensor, Tensor]:
+    """With its first argument bound, a `Source`. Each finding gets its seed's label."""
+    x, y = [], []
+    for shard, survey, found in sweep.search(models, seeds, stream):
+        x += [hits.edits.x.cpu() for hits in found]
+        y += [torch.tensor(shard.y)[survey.agreed[hits.rows].cpu()] for hits in found]
+    return torch.cat(x), torch.cat(y)
 
 
 def fine_tune(
@@ -101,7 +78,7 @@ def fine_tune(
     rates = [] if loop else [learning_rate or learning_rate_for(copy, data) for copy in copies]
     old_x, old_y = data.batch(slice(0)), torch.empty(0, dtype=torch.long)
     for number in range(rounds):
-        seeds = data.take(draw(len(data), SEEDS_PER_ROUND).numpy())
+        seeds = data.take(draw(len(data), _SEEDS_PER_ROUND).numpy())
         new_x, new_y = source([copy.model for copy in copies], seeds, number)
         x, y = torch.cat([old_x, new_x]), torch.cat([old_y, new_y])
         if len(x):
