@@ -19,7 +19,6 @@ from deepxplore_py.models.training import seeded
 from deepxplore_py.robust.boundary_plot import plot_margins
 
 NORMS: tuple[Norm, ...] = ("l2", "linf")
-STEPS = 6
 _TRAINING_INPUTS_PER_SAMPLE = 1000
 _SAMPLES = (16, 256)
 _POOL = 10
@@ -58,22 +57,19 @@ class BoundaryTracker:
         *,
         out: str | Path | None = None,
         samples: int | None = None,
-        steps: int = STEPS,
+        steps: int = 6,
         seed: int = 0,
         **model_options: Any,
     ) -> None:
         if steps < 1 or (samples is not None and samples < 1):
             raise UsageError(f"samples and steps must be at least 1, not {samples} and {steps}.")
-        splits = {"train": load_data(train), "test": load_data(test)}
+        splits = {"train": load_data(train, split="train"), "test": load_data(test)}
         affordable = len(splits["train"]) // _TRAINING_INPUTS_PER_SAMPLE
         self.samples = samples or int(np.clip(affordable, *_SAMPLES))
         self.records: list[MarginRecord] = []
         self._pools = {name: _pool(name, data, self.samples, seed) for name, data in splits.items()}
-        self._steps, self._seed, self._options = (
-            steps,
-            seed,
-            ModelSpec(None, **model_options).options,
-        )
+        self._steps, self._seed = steps, seed
+        self._options = ModelSpec(None, **model_options).options
         self._loaded: tuple[Any, Model] | None = None
         self._out = None if out is None else _new_files(Path(out))
 
@@ -118,10 +114,9 @@ class BoundaryTracker:
     ) -> Iterator[MarginRecord]:
         groups: list[dict[str, Any]] = []
         batches = []
-        for split, pool in self._pools.items():
+        for split, pool in self._numbered(model):
             x = pool.batch(slice(None), device)
-            y = torch.as_tensor(reconcile_labels(pool, model.outputs, model.class_names).y)
-            correct = model.predict(x).argmax(1) == y.to(device)
+            correct = model.predict(x).argmax(1) == torch.as_tensor(pool.y, device=device)
             shared = {"epoch": epoch, "split": split, "accuracy": int(correct.sum()) / len(x)}
             groups += [shared | {"group": "correct"}, shared | {"group": "misclassified"}]
             batches += [x[correct][: self.samples], x[~correct][: math.ceil(self.samples / 4)]]
@@ -129,6 +124,16 @@ class BoundaryTracker:
             found = margins(model, torch.cat(batches), norm=norm, steps=self._steps).distance
             for group, distances in zip(groups, found.split(list(map(len, batches))), strict=True):
                 yield MarginRecord(**group, norm=norm, **_summary(distances))
+
+    def _numbered(self, model: Model) -> Iterator[tuple[str, Dataset]]:
+        """Named classes get the model's numbers, or else in both splits those of the first."""
+        names = model.class_names
+        for split, pool in self._pools.items():
+            pool = reconcile_labels(pool, model.outputs, names)
+            if pool.y is None:
+                raise DataError(f"The {split} inputs do not fit the model. {pool.notes[-1]}")
+            names = names or pool.class_names
+            yield split, pool
 
 
 def _pool(name: str, data: Dataset, samples: int, seed: int) -> Dataset:
@@ -149,7 +154,7 @@ def _summary(distances: Tensor) -> dict[str, Any]:
 
 
 def _new_files(folder: Path) -> Path:
-    require("matplotlib.figure", "plot")
+    require("matplotlib", "plot")
     if any((folder / name).exists() for name in ("margins.csv", "margins.png")):
         raise RunError(f"{folder} already holds margins. Give a new folder as out=.")
     _write(folder / "margins.csv", "x", [[field.name for field in fields(MarginRecord)]])

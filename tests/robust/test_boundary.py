@@ -96,3 +96,23 @@ def test_the_keras_callback_follows_training_and_leaves_it_unchanged(digits):
     np.testing.assert_array_equal(tracked.get_weights()[0], untracked.get_weights()[0])
     assert tracker.records[8:] == BoundaryTracker(digits, digits).record(untracked, epoch=2)
     assert tracker.records[0].mean != tracker.records[8].mean
+
+
+def test_one_file_with_both_splits_gives_each_its_own(digits, tmp_path):
+    (x, y), file = digits, tmp_path / "both.npz"
+    np.savez(file, x_train=x[:30], y_train=y[:30], x_test=x[30:], y_test=y[30:])
+    network = nn.Sequential(nn.Flatten(), nn.Linear(16, 2))
+    apart = BoundaryTracker((x[:30], y[:30]), (x[30:], y[30:])).record(network)
+    records = BoundaryTracker(file, file).record(network)
+    assert [r.count + r.unreached for r in records] == [r.count + r.unreached for r in apart]
+
+
+def test_a_test_set_that_lacks_a_class_is_numbered_as_the_training_set(digits):
+    x, names = digits[0], np.array(["cat", "dog"])[digits[1]]
+    dogs = x[1::2], names[1::2]
+    network = nn.Sequential(nn.Flatten(), nn.Linear(16, 2))
+    network[1].bias.data = torch.tensor([0.0, 100.0])
+    records = BoundaryTracker((x, names), dogs).record(network)
+    assert {r.split: r.accuracy for r in records} == {"train": 0.5, "test": 1}
+    with pytest.raises(DataError, match=r"train inputs.*names 1 class"):
+        BoundaryTracker(dogs, dogs).record(network)
