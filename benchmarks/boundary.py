@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn
 
-from benchmarks import studies
+from benchmarks import scorecard, studies
 from benchmarks.datasets import fashion_mnist, mnist
 from deepxplore_py.models.training import Recipe, cross_entropy, fit
 from deepxplore_py.robust import AdversarialLoss, BoundaryTracker, MarginRecord, plot_margins
@@ -55,11 +55,10 @@ def track(run, options):
     return {"records": [asdict(record) for record in tracker.records], "test_losses": test_losses}
 
 
-def study(options):
-    runs = studies.run_each(track, [", ".join(run) for run in product(DATA, LOSSES)], options)
+def study(card):
+    runs = studies.run_each(track, [", ".join(run) for run in product(DATA, LOSSES)], card.options)
     studies.save("boundary", runs, plot(runs))
-    report(runs)
-    return True  # The claims are the paper's: that one fails is a result, not a fault.
+    report(card, runs)
 
 
 def series(run, norm, group="correct"):
@@ -72,7 +71,7 @@ def is_lower(a, b):
     return a["mean"] + 2 * math.hypot(a["standard_error"], b["standard_error"]) < b["mean"]
 
 
-def report(runs):
+def report(card, runs):
     rows, claims = [], {}
     for (name, run), norm in product(runs.items(), ("l2", "linf")):
         best = run["test_losses"].index(min(run["test_losses"]))
@@ -97,7 +96,9 @@ def report(runs):
         )
     header = ["test margins", "norm", "best epoch", "first", "at the best", "last"]
     studies.show([*header, "misclassified", "accuracy"], rows)
-    studies.verdicts(claims)
+    # The claims are the paper's: that one fails is a result, not a missed target.
+    for claim, holds in claims.items():
+        card.note(f"{'holds' if holds else 'fails'}  {claim}")
 
 
 def plot(runs):
@@ -108,13 +109,13 @@ def plot(runs):
     return figure
 
 
-def overhead(options):
+def overhead(card):
     """What a record at default settings adds to an epoch of standard training on MNIST."""
     train, test, rows, shares = mnist(), mnist("test"), [], []
     for build in (dense, convnet):
         network, tracker = build(), BoundaryTracker(train, test)
         epoch = partial(
-            fit, network, *studies.tensors(train), Recipe(epochs=1), device=options.device
+            fit, network, *studies.tensors(train), Recipe(epochs=1), device=card.options.device
         )
         calls = epoch, partial(tracker.record, network)
         times = torch.tensor([[studies.seconds(call) for call in calls] for _ in range(3)])
@@ -122,8 +123,8 @@ def overhead(options):
         shares.append(tracking / training)
         rows.append([build.__name__, f"{training:.2f}", f"{tracking:.3f}", f"{shares[-1]:.1%}"])
     studies.show(["network", "epoch (s)", "record (s)", "added"], rows)
-    return studies.verdicts({"tracking adds under 10% to an epoch": max(shares) < 0.1})
+    card.check("share that tracking adds to an epoch", max(shares), "<", 0.1)
 
 
 if __name__ == "__main__":
-    studies.main(__doc__, study=study, overhead=overhead)
+    scorecard.main(study, overhead, **studies.OPTIONS)

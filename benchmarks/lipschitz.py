@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn
 
-from benchmarks import studies
+from benchmarks import scorecard, studies
 from benchmarks.datasets import mnist
 from deepxplore_py import certify_inputs, load_models
 from deepxplore_py.certify import Prover
@@ -50,12 +50,12 @@ def share(distances, correct, radius):
     return 100 * ((distances > radius) & correct).float().mean().item()
 
 
-def best(options):
+def best(card):
     torch.manual_seed(0)
-    train, test = data(options)
+    (train, test), device = data(card.options), card.options.device
     network = BEST()
-    fit(network, *train, BEST_RECIPE, loss=loss, device=options.device)
-    (model,) = certify_inputs([network], test, device=options.device).models
+    fit(network, *train, BEST_RECIPE, loss=loss, device=device)
+    (model,) = certify_inputs([network], test, device=device).models
     correct = torch.tensor([one.correct for one in model.inputs])
     radii = torch.tensor([one.radius or 0 for one in model.inputs])
     margins = torch.tensor([one.margin or torch.inf for one in model.inputs])
@@ -65,15 +65,10 @@ def best(options):
         "withstood an attack": [share(margins, correct, step) for step in steps],
     }
     studies.save("lipschitz", {"radius": steps, **curves}, plot(steps, curves))
-    accuracy, certified = share(radii, correct, -1), share(radii, correct, RADIUS)
-    print(f"{share(margins, correct, RADIUS):.2f}% withstood an attack at {RADIUS}.")
-    return studies.verdicts(
-        {
-            f"accuracy of at least 97.5%: {accuracy:.2f}": accuracy >= 97.5,
-            f"certified accuracy of at least 70%: {certified:.2f}": certified >= 70,
-            f"a constant within 1% of 1: {model.lipschitz:.6f}": abs(model.lipschitz - 1) < 0.01,
-        }
-    )
+    card.note(f"{share(margins, correct, RADIUS):.2f}% withstood an attack at {RADIUS}")
+    card.check("accuracy", share(radii, correct, -1), ">=", 97.5)
+    card.check("certified accuracy", share(radii, correct, RADIUS), ">=", 70)
+    card.check(f"constant {model.lipschitz:.6f}, off 1 by", abs(model.lipschitz - 1), "<", 0.01)
 
 
 def plot(steps, curves):
@@ -115,11 +110,10 @@ def peak_megabytes(on_gpu):
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
 
 
-def kinds(options):
+def kinds(card):
     header = ["layers", "accuracy", "certified", "s per epoch", "µs per image", "MB to train"]
-    studies.show(header, list(studies.run_each(try_kind, KINDS, options).values()))
-    return True
+    studies.show(header, list(studies.run_each(try_kind, KINDS, card.options).values()))
 
 
 if __name__ == "__main__":
-    studies.main(__doc__, best=best, kinds=kinds)
+    scorecard.main(best, kinds, **studies.OPTIONS)

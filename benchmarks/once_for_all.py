@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import studies
+from benchmarks import scorecard, studies
 from benchmarks.datasets import fashion_mnist
 from deepxplore_py.models.training import Recipe, fit
 from deepxplore_py.robust import AdversarialLoss, OnceForAll
@@ -58,11 +58,11 @@ def judge(network, x, y):
     return 100 * right / len(x), 100 * robust / len(x)
 
 
-def curves(options):
-    runs = studies.run_each(train_and_judge, [*CONVERSIONS, *APART], options)
+def curves(card):
+    runs = studies.run_each(train_and_judge, [*CONVERSIONS, *APART], card.options)
     rows = [row for run in runs.values() for row in run]
     studies.save("once_for_all", rows, plot(by_curve(rows)))
-    return report(by_curve(rows))
+    report(card, by_curve(rows))
 
 
 def by_curve(rows):
@@ -72,7 +72,7 @@ def by_curve(rows):
     return points
 
 
-def report(points):
+def report(card, points):
     lams = list(points["OAT"])
     cells = [
         [name, *("{:.1f} / {:.1f}".format(*curve[lam]) if lam in curve else "" for lam in lams)]
@@ -81,14 +81,11 @@ def report(points):
     studies.show(["accuracy / robust", *(f"lam={lam:g}" for lam in lams)], cells)
     leads = {name: lead(points[name], points["apart"]) for name in ("OAT", "OAT, single norm")}
     for name, each in leads.items():
-        print(f"{name}, less the models trained apart: {min(each):+.1f} to {max(each):+.1f}")
+        card.note(f"{name}, less the models trained apart: {min(each):+.1f} to {max(each):+.1f}")
     robust = [point[1] for point in points["OAT"].values()]
-    return studies.verdicts(
-        {
-            "OAT is nowhere over 2 points behind the models trained apart": min(leads["OAT"]) >= -2,
-            "its robust accuracy rises with lam": all(a < b for a, b in pairwise(robust)),
-        }
-    )
+    card.check("OAT's least lead over the models trained apart", min(leads["OAT"]), ">=", -2)
+    rises = [b - a for a, b in pairwise(robust)]
+    card.check("its least rise in robust accuracy from one lam to the next", min(rises), ">", 0)
 
 
 def lead(curve, apart):
@@ -117,7 +114,7 @@ def plot(points):
 
 
 @torch.no_grad()
-def cost(options):
+def cost(card):
     """What a folded form costs on one core, beside the network that it was made from."""
     torch.set_num_threads(1)
     original = studies.convnet().eval()
@@ -138,13 +135,10 @@ def cost(options):
             [name, *map("{:,}".format, counts), f"{1e6 * time / len(x):.1f}", f"{ratio:.2f}"]
         )
     studies.show(["", "parameters", "FLOPs", "µs per image", "time ratio"], rows)
-    return studies.verdicts(
-        {
-            "at full width it is as fast as the original, to 5%": ratios[1] <= 1.05,
-            "each slimmer form is faster": ratios[1] > ratios[2] > ratios[3],
-        }
-    )
+    card.check("time ratio at full width", ratios[1], "<=", 1.05)
+    for name, (wider, ratio) in zip(list(forms)[2:], pairwise(ratios[1:]), strict=True):
+        card.check(f"time ratio at {name}", ratio, "<", wider)
 
 
 if __name__ == "__main__":
-    studies.main(__doc__, curves=curves, cost=cost)
+    scorecard.main(curves, cost, **studies.OPTIONS)

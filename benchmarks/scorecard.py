@@ -1,4 +1,4 @@
-"""Figures beside their targets, and the command line that the search benchmarks share."""
+"""Figures beside their targets, and the command line that the benchmarks share."""
 
 import argparse
 import operator
@@ -10,12 +10,18 @@ from typing import Any
 
 from deepxplore_py import Run, generate
 
-RELATIONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq}
+RELATIONS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    ">": operator.gt,
+    "<": operator.lt,
+}
 
 
 class Scorecard:
-    def __init__(self, scratch: Path) -> None:
-        self.scratch = scratch
+    def __init__(self, scratch: Path, options: argparse.Namespace) -> None:
+        self.scratch, self.options = scratch, options
         self.missed = 0
 
     def new_folder(self) -> Path:
@@ -42,16 +48,22 @@ def speed(run: Run) -> float:
     return run.summary.found / run.manifest.seconds.search
 
 
-def main(*parts: Callable[[Scorecard], None]) -> None:
-    """Run the parts named on the command line, or all. A missed target gives exit status 1."""
+def main(*parts: Callable[[Scorecard], None], **defaults: Any) -> None:
+    """Run the parts named on the command line, or all. A missed target gives exit status 1.
+
+    Each of `defaults` becomes an option, whose value the parts find in `card.options`.
+    """
     by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(by_name)}")
-    chosen = parser.parse_args().parts or list(by_name)
+    for name, value in defaults.items():
+        parser.add_argument(f"--{name}", type=type(value), default=value, help=f"default: {value}")
+    options = parser.parse_args()
+    chosen = options.parts or list(by_name)
     if unknown := set(chosen) - set(by_name):
         parser.error(f"there is no part {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:
-        card = Scorecard(Path(scratch))
+        card = Scorecard(Path(scratch), options)
         for name in chosen:
             print(f"\n{name}")
             by_name[name](card)

@@ -1,9 +1,7 @@
 """What the benchmarks that train many small networks share."""
 
-import argparse
 import json
 import multiprocessing
-import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -15,21 +13,8 @@ from torch import nn
 from deepxplore_py.runs.summary import table
 
 OUT = Path(__file__).parent / "out"
-
-
-def main(description, **parts):
-    """Run the chosen parts. Each takes the options, and returns whether it met its targets."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--part", choices=parts, help="run only this part")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--jobs", type=int, default=2, help="trainings at a time, a core each")
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the training set")
-    options = parser.parse_args()
-    OUT.mkdir(exist_ok=True)
-    start = time.perf_counter()
-    met = [part(options) for name, part in parts.items() if options.part in (None, name)]
-    print(f"{time.perf_counter() - start:.0f} s, {sum(os.times()[:4]):.0f} s of CPU")
-    raise SystemExit(not all(met))
+OPTIONS = {"device": "cpu", "jobs": 2, "scale": 1.0}
+"""`jobs` trainings run at a time, a core each, on the share `scale` of the data."""
 
 
 def run_each(function, names, options):
@@ -81,13 +66,7 @@ def show(header, rows):
     print("\n".join(table(header, rows)), end="\n\n")
 
 
-def verdicts(claims):
-    """Print whether each claim holds, and return whether all do."""
-    for claim, holds in claims.items():
-        print("holds" if holds else "FAILS", claim)
-    return all(claims.values())
-
-
 def save(name, results, figure):
+    OUT.mkdir(exist_ok=True)
     (OUT / f"{name}.json").write_text(json.dumps(results))
     figure.savefig(OUT / f"{name}.png")
