@@ -5,7 +5,6 @@ in the working directory, which may be someone else's download, is left alone.
 """
 
 import difflib
-import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -121,7 +120,9 @@ def _text(value: Any) -> str:
 
 
 def _beside(name: str, file: Path) -> str:
-    return str(file.parent / os.path.expanduser(name))  # noqa: PTH111 (Path's raises on ~nobody)
+    from deepxplore_py.data.text import expanded
+
+    return str(file.parent / expanded(name))
 
 
 def _classes(value: Any, file: Path) -> str | list[str]:

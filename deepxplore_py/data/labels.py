@@ -62,8 +62,12 @@ def _json_classes(text: str, path: Path) -> Classes:
         ) from error
 
 
-def as_labels(y: np.ndarray | None, classes: Classes | None = None) -> Labels:
-    """Class indices as int64, from indices, one-hot rows or names. Other numbers are values."""
+def as_labels(y: np.ndarray | None, classes: Classes | None, own: Sequence[str] = ()) -> Labels:
+    """Class indices as int64, from indices, one-hot rows or names. Other numbers are values.
+
+    `own` is what the source calls its classes 0, 1 and so on, which may not be the models' order.
+    """
+    classes = classes or [[name] for name in own] or None
     names = tuple(aliases[-1] for aliases in classes or () if aliases)
     if y is None:
         return Labels(names=names)
@@ -80,9 +84,19 @@ def as_labels(y: np.ndarray | None, classes: Classes | None = None) -> Labels:
         y = y.argmax(1)
     whole = y.ndim == 1 and (y.dtype.kind != "f" or ((y == y.round()) & (abs(y) < 2.0**15)).all())
     y = y.astype(np.int64 if whole else np.float64)
+    if whole and classes and y.min() >= 0 and y.max() < len(own):
+        matches = _match(own, classes)
+        return Labels(y if None in matches else np.array(matches, np.int64)[y], names)
     if whole and classes and set(np.unique(y).astype(str)) <= set(names):
         return _named(y.astype(str), classes, names)  # As in --classes=-1,1.
     return Labels(y, names)
+
+
+def with_classes(data: Dataset, classes: Classes) -> Dataset:
+    """Inputs that are already loaded, with their labels numbered as these classes are."""
+    y = np.array(data.class_names)[data.y] if data.labels_guessed else data.y
+    labels = as_labels(y, classes, data.class_names)
+    return replace(data, y=labels.y, class_names=labels.names, labels_guessed=False)
 
 
 def _named(y: np.ndarray, classes: Classes | None, names: tuple[str, ...]) -> Labels:
@@ -143,7 +157,8 @@ def reconcile_labels(data: Dataset, class_count: int, class_names: Sequence[str]
     if data.y.dtype.kind == "f":
         raise DataError(
             "The labels are not class numbers, but the models are taken for classifiers. "
-            "Give --tolerance for regression models, or correct the labels."
+            "Correct the labels or, for regression models, give --tolerance (to coverage, "
+            "--regression)."
         )
     if data.y.min() < 0 or data.y.max() >= class_count:
         raise DataError(

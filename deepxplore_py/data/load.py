@@ -1,6 +1,7 @@
 """`load_data`: every kind of source becomes a Dataset here."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -18,8 +19,10 @@ from deepxplore_py.data.labels import (
     as_labels,
     balanced_sample,
     read_classes,
+    with_classes,
 )
 from deepxplore_py.data.tables import Table
+from deepxplore_py.data.text import expanded
 from deepxplore_py.defaults import DEMO_DIGITS
 from deepxplore_py.errors import DataError, UsageError
 
@@ -74,12 +77,13 @@ def load_data(
 
 def _read(source: DataSource, request: _Request) -> Dataset:
     if isinstance(source, Dataset):
-        rows = balanced_sample(len(source), source.y, request.count, request.seed)
-        return source if isinstance(rows, slice) else source.take(rows)
+        data = with_classes(source, request.classes) if request.classes else source
+        rows = balanced_sample(len(data), data.y, request.count, request.seed)
+        return data if isinstance(rows, slice) else data.take(rows)
     if isinstance(source, str | os.PathLike):
         if source == "":  # Often an unset shell variable; Path would make it the working directory.
             raise DataError("The path of the inputs is empty. Name a file or a folder.")
-        path = DEMO_DIGITS_FILE if source == DEMO_DIGITS else Path(source).expanduser()
+        path = DEMO_DIGITS_FILE if source == DEMO_DIGITS else expanded(source)
         return replace(_from_path(path, request), source=str(path.resolve()))
     x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     return _from_arrays(
@@ -145,10 +149,13 @@ def _from_folder(root: Path, request: _Request) -> Dataset:
 def _from_npz(path: Path, request: _Request) -> Dataset:
     with open_npz(path) as archive:
         name, names = archive.inputs_name(request.split), archive.read("class_names")
-        if request.classes is None and names is not None:
-            request = replace(request, classes=read_classes(names.astype(str).tolist()))
-        features = archive.read("feature_names")
-        data = _from_arrays(archive.member(name), archive.labels(name), request, features=features)
+        data = _from_arrays(
+            archive.member(name),
+            archive.labels(name),
+            request,
+            features=archive.read("feature_names"),
+            class_names=() if names is None else names.ravel().astype(str).tolist(),
+        )
     notes = () if name == "x" else (f"The inputs are the array {name} of {path.name}.",)
     return replace(data, notes=(*notes, *data.notes))
 
@@ -159,13 +166,14 @@ def _from_arrays(
     request: _Request,
     *,
     features: Any = None,
+    class_names: Sequence[str] = (),
     from_torch: bool = False,
 ) -> Dataset:
     arrays.check_form(source.shape, source.dtype)
     total = source.shape[0]
     if y is not None and len(y) != total:
         raise DataError(f"There are {total:,} inputs but {len(y):,} labels. Give one for each.")
-    data = _sample(total, y, request)
+    data = _sample(total, y, request, class_names)
     x = source[slice(None) if len(data.index) == total else data.index]
     names = _feature_names(features, x.shape[1]) if x.ndim == 2 else ()
     arrays.check_finite(x, data.index, names)
@@ -175,9 +183,11 @@ def _from_arrays(
     return replace(data, x=x, notes=notes)
 
 
-def _sample(total: int, y: np.ndarray | None, request: _Request) -> Dataset:
+def _sample(
+    total: int, y: np.ndarray | None, request: _Request, class_names: Sequence[str] = ()
+) -> Dataset:
     """The positions and labels of the inputs to read. The inputs are still to be filled in."""
-    labels = as_labels(y, request.classes)
+    labels = as_labels(y, request.classes, class_names)
     rows = balanced_sample(total, labels.y, request.count, request.seed)
     return Dataset(
         x=np.empty(0),

@@ -1,5 +1,6 @@
-"""Reading users' text files, and quoting from them in messages."""
+"""Users' paths and text files, and quoting from them in messages."""
 
+import os
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,11 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from deepxplore_py.errors import DataError, UsageError
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """The path with ~ as the home folder. Path's own method raises on a name such as ~draft.csv."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager

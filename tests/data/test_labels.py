@@ -73,3 +73,27 @@ def test_guessed_labels_are_dropped_when_classes_are_missing():
 def test_labels_that_are_not_the_models_classes_are_refused(labels, message):
     with pytest.raises(DataError, match=message):
         reconcile_labels(labelled(*labels), 2)
+
+
+def test_classes_renumber_inputs_that_are_already_loaded():
+    once = load_data(labelled("cat", "dog"), classes="dog,fox,cat")
+    twice = load_data(once, classes="dog,fox,cat")
+    for data in (once, twice):
+        assert (data.y.tolist(), data.class_names) == ([2, 0], ("dog", "fox", "cat"))
+        assert not data.labels_guessed
+
+
+@pytest.mark.parametrize(
+    ("y", "names", "classes", "expected"),
+    [
+        ([0, 1, 2], ["0", "1", "10", "2"], None, [0, 1, 2]),  # As a sort of folder names gives.
+        ([0, 1, 1], ["cat", "dog"], "dog,cat", [1, 0, 0]),
+        ([0, 1, 1], ["cat", "dog"], "Katze,Hund", [0, 1, 1]),
+        ([0, 1, 2], ["crane", "cat", "crane"], None, [0, 1, 2]),
+        ([-1, 1, 1], ["-1", "1"], None, [0, 1, 1]),
+        (["cat", "dog", "dog"], ["dog", "cat"], None, [1, 0, 0]),
+    ],
+)
+def test_an_archives_numbers_index_its_class_names(tmp_path, y, names, classes, expected):
+    np.savez(tmp_path / "a.npz", x=np.zeros((3, 2)), y=y, class_names=names)
+    assert load_data(tmp_path / "a.npz", classes=classes).y.tolist() == expected

@@ -132,3 +132,9 @@ def test_real_features_survive_a_spreadsheet(read, data_dir):
     data = read("\n".join(";".join(row).replace(".", ",") for row in rows))
     assert data.features == real.features
     assert np.array_equal(data.x, real.x)
+
+
+def test_a_leading_tilde_need_not_name_a_user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~draft.csv").write_text("a,b\n1,2\n")
+    assert load_data("~draft.csv").x.tolist() == [[1, 2]]
