@@ -39,7 +39,7 @@ def _suffix(*suffixes: str) -> Test:
 
 
 def _folder_with(name: str) -> Test:
-    return lambda spec: bool(spec.path and (spec.path.name == name or (spec.path / name).exists()))
+    return lambda spec: bool(spec.path and (spec.path / name).exists())
 
 
 def _archive_with(name: str) -> Test:

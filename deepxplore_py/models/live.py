@@ -1,20 +1,16 @@
 """Models that Python code supplies: live objects, factories and plain functions."""
 
-import hashlib
-import importlib
-import importlib.util
 import inspect
 import sys
-from functools import reduce
+from contextlib import nullcontext
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
 from deepxplore_py.errors import ModelError, UsageError
-from deepxplore_py.models import torch_files
+from deepxplore_py.models import factories, torch_files
 from deepxplore_py.models.banners import without_banners
 from deepxplore_py.models.function import FunctionRuntime
 from deepxplore_py.models.pytorch import TorchRuntime, private_copy
@@ -23,8 +19,9 @@ from deepxplore_py.models.spec import ModelSpec
 
 
 def load(spec: ModelSpec, device: torch.device) -> Runtime:
-    with without_banners():  # A factory may import TensorFlow.
-        model = _from_factory(*spec.factory) if spec.factory else _built(spec.source)
+    found = factories.imported(*spec.factory) if spec.factory else nullcontext(spec.source)
+    with without_banners(), found as source:  # A factory may import TensorFlow.
+        model = _built(source)
     if spec.weights and model is spec.source and not isinstance(model, nn.Module):
         raise UsageError("weights= would change your model. Load them yourself, or pass a factory.")
     return runtime_of(model, device, spec.weights)
@@ -54,38 +51,6 @@ def runtime_of(model: Any, device: torch.device, weights: Path | None = None) ->
             "or a function from a batch to scores."
         )
     return FunctionRuntime(function)
-
-
-def _from_factory(where: str, name: str) -> Any:
-    # As for a script, its neighbours can be imported; as for `python -m`, the current folder.
-    folder = str(Path(where).parent if where.endswith(".py") else Path.cwd())
-    sys.path.insert(0, folder)
-    try:
-        module = _run_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
-        try:
-            found = reduce(getattr, name.split("."), module)
-        except AttributeError:
-            names = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
-            raise ModelError(f"{where} has no {name}. It has: {', '.join(names)}.") from None
-        return _built(found)
-    except SystemExit as error:
-        raise ModelError(
-            f'{where} exits when imported. Put its script under `if __name__ == "__main__":`.'
-        ) from error
-    finally:
-        sys.path.remove(folder)
-
-
-def _run_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise ModelError(f"{path} does not exist. Check the path.")
-    # Two files of one name, or one that is named like an installed package, must not collide.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    found = importlib.util.spec_from_file_location(name, path)
-    assert found and found.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
-    return module
 
 
 def _built(source: Any) -> Any:

@@ -136,8 +136,8 @@ def _possible_names(spec: ModelSpec | Model) -> list[str]:
         return [spec.name]
     assert isinstance(spec, ModelSpec)
     if spec.path and spec.lam is not None:
-        name = f"{spec.path.stem}-lam{spec.lam:g}"
-        return [name, f"{name}-width{spec.width or 1:g}"]
+        width = f"-width{spec.width:g}" if spec.width else ""
+        return [f"{spec.path.stem}-lam{spec.lam:g}{width}"]
     if path := spec.weights or spec.path:
         return [path.stem, path.name, f"{path.parent.name}-{path.stem}"]
     if spec.factory:

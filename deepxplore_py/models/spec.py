@@ -9,6 +9,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from deepxplore_py.data.images import MAX_SIDE, parse_size
+from deepxplore_py.data.text import expanded
 from deepxplore_py.errors import UsageError
 
 _FACTORY = re.compile(r"(.+\.py|(?!hf:)[^\W\d]\w*(?:\.\w+)*):([^\W\d][\w.]*)")
@@ -85,13 +87,17 @@ class ModelSpec:
         """The same model with absolute paths, reading relative ones from `folder`."""
 
         def absolute(path: str | Path) -> Path:
-            return (folder / Path(path).expanduser()).absolute()
+            return (folder / expanded(path)).absolute()
 
         changes: dict[str, Any]
         changes = {k: absolute(v) for k, v in self.options.items() if isinstance(v, Path)}
         source = self.source
         if self.path:
             source = absolute(self.path)
+            if (
+                source.name == "saved_model.pb"
+            ):  # Its weights lie beside it, and must be hashed too.
+                source = source.parent
         elif self.factory and self.factory[0].endswith(".py"):
             source = f"{absolute(self.factory[0])}:{self.factory[1]}"
         elif isinstance(source, str) and source[:3] == "hf:" and absolute(source[3:]).is_dir():
@@ -142,13 +148,6 @@ def _positive(value: Any) -> float:
     return number
 
 
-def _size(value: Any) -> tuple[int, int]:
-    sides = _numbers(value.split("x") if isinstance(value, str) else value, above=0)
-    if len(sides) > 2 or not all(side.is_integer() and side <= 8192 for side in sides):
-        raise ValueError
-    return int(sides[0]), int(sides[-1])
-
-
 def _text(value: Any) -> str:
     if not (text := os.fspath(value)) or not text.isprintable():
         raise ValueError
@@ -167,7 +166,7 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "std": (lambda v: _numbers(v, above=0), "positive numbers, such as 0.229/0.224/0.225"),
     "channels": _one_of("rgb", "bgr", "gray"),
     "layout": _one_of("nchw", "nhwc"),
-    "size": (_size, "a side or HEIGHTxWIDTH up to 8192, such as 224 or 66x200"),
+    "size": (parse_size, f"a side or HEIGHTxWIDTH up to {MAX_SIDE}, such as 224 or 66x200"),
     "output": _one_of("logits", "probabilities"),
     "scaler": (lambda value: Path(_text(value)), "an .npz file"),
     "lam": (float, "a number from 0 to 1"),
@@ -183,5 +182,5 @@ def _read_option(key: str, value: Any) -> Any:
     read, expected = _OPTIONS[key]
     try:
         return None if value is None else read(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, UsageError):
         raise UsageError(f"The model option {key}={value} is not valid. Give {expected}.") from None

@@ -119,8 +119,7 @@ def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
 
 
 def load_saved_model(spec: ModelSpec, device: torch.device) -> Runtime:
-    path = Path(spec.source)
-    loaded = tf.saved_model.load(str(path if path.is_dir() else path.parent))
+    loaded = tf.saved_model.load(spec.source)
     signatures = dict(loaded.signatures)
     if "serving_default" not in signatures and len(signatures) != 1:
         raise ModelError(

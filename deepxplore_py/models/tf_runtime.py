@@ -33,9 +33,8 @@ class TensorFlowRuntime(Runtime):
     def __init__(self, network: Any, call: Callable[[Any], Any], batch: int | None = None) -> None:
         self.network, self.call = network, call
         self._declared_batch = self.batch = batch
-        if tf.config.list_physical_devices(
-            "GPU"
-        ):  # TF32 keeps 10 bits, enough to flip a close label.
+        if tf.config.list_physical_devices("GPU"):
+            # TF32 keeps 10 bits, enough to flip a close label.
             tf.config.experimental.enable_tensor_float_32_execution(False)
 
     def fit(self, x: Tensor) -> None:

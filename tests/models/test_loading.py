@@ -1,3 +1,4 @@
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 from deepxplore_py.data import load_data, to_batch, units
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import ModelSpec, Whitebox, load_models
+from deepxplore_py.models.load import _unique_names
 from deepxplore_py.models.preprocess import Preprocess
 
 
@@ -98,6 +100,7 @@ def test_damaged_files(form, damage, source, load, tmp_path):
     ("text", "message"),
     [
         ("missing.onnx", "does not exist"),
+        ("~missing.onnx", "does not exist"),
         ("net.py", "net.py:build"),
         ("net.py:biuld", "It has: build, number"),
         ("net.py:build", "ZeroDivisionError"),
@@ -190,3 +193,24 @@ def test_hugging_face_models_bring_preprocessing_and_names(kind, load, data, tmp
     assert_close(model.predict(x), net(theirs).logits, atol=0.01, rtol=0)
     assert model.class_names == ("cat", "dog")
     assert model.gradient(x, lambda r, z, neurons: neurons.scaled()[:, 0], 0)[1].any()
+
+
+@pytest.mark.parametrize("module", ["own_layers", "own_parts.layers"])
+def test_each_factory_imports_its_own_neighbours(module, data, tmp_path):
+    for width in (2, 3):
+        layers = tmp_path / f"v{width}" / f"{module.replace('.', '/')}.py"
+        layers.parent.mkdir(parents=True)
+        layers.write_text(f"from torch import nn\nbuild = lambda: nn.Linear(144, {width})")
+        (tmp_path / f"v{width}" / "net.py").write_text(f"from {module} import build")
+    models = load_models([f"{tmp_path}/v{width}/net.py:build" for width in (2, 3, 2)], data)
+    assert [model.outputs for model in models] == [2, 3, 2]
+
+
+def test_a_saved_model_is_hashed_with_its_weights(source, load, tmp_path):
+    folder = shutil.copytree(source("savedmodel"), tmp_path / "net")
+    assert load(folder / "saved_model.pb").info == load(folder).info
+
+
+def test_a_once_for_all_model_is_named_with_its_width():
+    specs = [ModelSpec("net.oat", lam=0.3, width=width) for width in (None, 0.5)]
+    assert [_unique_names([spec]) for spec in specs] == [["net-lam0.3"], ["net-lam0.3-width0.5"]]
