@@ -9,10 +9,8 @@ from deepxplore_py.coverage.deepgauge import (
     TopKCoverage,
 )
 from deepxplore_py.coverage.neuron import NeuronCoverage
-from deepxplore_py.defaults import THRESHOLD
 
 __all__ = [
-    "THRESHOLD",
     "BoundaryCoverage",
     "Coverage",
     "NeuronCoverage",

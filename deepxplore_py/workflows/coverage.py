@@ -127,7 +127,7 @@ def _check_each(models: Sequence[Model], data: Dataset, *, regression: bool) -> 
 
 def _load_profile(source: DataSource, data: Dataset, label_column: str | None) -> Dataset:
     size = (data.shape[1], data.shape[2]) if data.is_image else None
-    usual = load_data(source, size=size, label_column=label_column)
+    usual = load_data(source, size=size, label_column=label_column, split="train")
     tell(f"(profile) {note}" for note in usual.notes)
     if usual.shape != data.shape:
         raise DataError(

@@ -83,3 +83,21 @@ def test_what_cannot_be_measured_is_refused():
         measure_coverage([net], x, criterion="snac", profile=x.repeat(3, 3))
     with pytest.raises(ModelError, match="does not show its neurons"):
         measure_coverage([lambda x: np.asarray(x).reshape(len(x), -1)[:, 400:410]], x)
+
+
+def test_a_profile_is_the_training_part_of_an_archive(tmp_path):
+    path, x = tmp_path / "both.npz", demo.digits().x
+    np.savez(path, x_train=x[:20], x_test=x[20:60])
+    (together,), (apart,) = (
+        measure_coverage([demo.lenet1()], inputs, criterion="nbc", profile=profile).models
+        for inputs, profile in [(path, path), (x[20:60], x[:20])]
+    )
+    assert together.covered == apart.covered > 0
+
+
+def test_what_a_factory_prints_stays_out_of_the_json(tmp_path):
+    (tmp_path / "net.py").write_text("from deepxplore_py.demo import lenet1\nprint('Loading')")
+    arguments = ["coverage", "-m", f"{tmp_path}/net.py:lenet1", "--inputs", DIGITS, "--json"]
+    result = CliRunner().invoke(main, arguments)
+    assert "Loading" in result.stderr
+    assert json.loads(result.stdout)["models"][0]["name"] == "lenet1"
