@@ -17,7 +17,8 @@ class Allowance(click.ParamType):
         match = re.fullmatch(r"([0-9]{1,18})|([0-9]*\.?[0-9]+) *%", str(value).strip())
         if not match:
             self.fail(f"{value} is neither a count nor a percentage such as 2%.", param, ctx)
-        return (int(match[1]), math.inf) if match[1] else (math.inf, float(match[2]) / 100)
+        # Divided by 100, 0.7 would fall just short of 7 in 1,000.
+        return (int(match[1]), math.inf) if match[1] else (math.inf, float(f"{match[2]}e-2"))
 
 
 @click.command("generate")
