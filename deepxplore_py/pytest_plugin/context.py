@@ -12,6 +12,7 @@ from typing import Any
 import filelock
 import pytest
 
+from deepxplore_py.data.text import expanded
 from deepxplore_py.errors import UsageError
 from deepxplore_py.runs.run import MANIFEST
 
@@ -78,5 +79,5 @@ _SETTINGS = ("seed", "effort", "device")
 
 def _folder(config: pytest.Config, name: str) -> Path:
     if given := config.getoption(f"deepxplore_{name}"):
-        return config.invocation_params.dir / Path(given).expanduser()
-    return config.rootpath / Path(config.getini(f"deepxplore_{name}")).expanduser()
+        return config.invocation_params.dir / expanded(given)
+    return config.rootpath / expanded(config.getini(f"deepxplore_{name}"))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from deepxplore_py.constraints import Constraint, Edits
@@ -21,8 +22,7 @@ from deepxplore_py.runs.writer import Entry
 def store(folder: Path, run: Run, findings: Iterable[Finding]) -> None:
     """A failure that is already there is left as it is."""
     for finding in findings:
-        content = run.seed(finding).tobytes() + run.input(finding).tobytes()
-        name, suffix = hashlib.sha256(content).hexdigest()[:16], Path(finding.file).suffix
+        name, suffix = _name(run.seed(finding), run.input(finding)), Path(finding.file).suffix
         if (path := folder / f"{name}.json").exists():
             continue
         record = replace(
@@ -37,6 +37,10 @@ def store(folder: Path, run: Run, findings: Iterable[Finding]) -> None:
         draft.replace(path)
 
 
+def _name(seed: np.ndarray, x: np.ndarray) -> str:
+    return hashlib.sha256(seed.tobytes() + x.tobytes()).hexdigest()[:16]
+
+
 def load(folder: Path) -> list[Entry]:
     return [_load(path) for path in sorted(folder.glob("[!.]*.json"))]
 
@@ -45,7 +49,7 @@ def _load(path: Path) -> Entry:
     try:
         record = decode(Finding, json.loads(path.read_bytes()))
         x, seed = (load_input(path.with_name(name)) for name in (record.file, record.seed_file))
-        if hashlib.sha256(seed.tobytes() + x.tobytes()).hexdigest()[:16] != path.stem:
+        if _name(seed, x) != path.stem:
             raise ValueError("its input or its seed was altered")
     except (DeepXploreError, OSError, ValueError, TypeError) as error:
         raise RunError(

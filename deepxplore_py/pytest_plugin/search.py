@@ -72,11 +72,10 @@ class Outcome:
         if self.stored:
             lines += [f"Replayed from {self.corpus}:"]
             lines += [f"  {f.file}: {sentence(f)}" for f in self.stored[:SHOWN]]
-        if self.fresh:
-            lines += [
-                "The worst of this search:",
-                *(f"  {sentence(f)}" for f in self.fresh[:SHOWN]),
-            ]
+        # The same search finds again what it stored.
+        shown = set(map(sentence, self.stored[:SHOWN]))
+        if fresh := [text for text in map(sentence, self.fresh[:SHOWN]) if text not in shown]:
+            lines += ["The worst of this search:", *(f"  {text}" for text in fresh)]
         if naturals := sum(finding.constraint is None for finding in self.fresh):
             lines.append(
                 f"They disagree on {count(naturals, 'seed')} before any change. "

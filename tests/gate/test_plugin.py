@@ -74,6 +74,13 @@ def test_a_stored_failure_outlives_its_seed_until_the_model_is_fixed(check, pyte
     assert len(stored(pytester)) == 1
 
 
+def test_a_failure_that_is_stored_and_found_again_is_told_once(check):
+    fails(check(agree("95")), "*The worst of this search*")
+    again = check(agree("95"))
+    fails(again, "*Replayed from*")
+    again.stdout.no_fnmatch_line("*The worst of this search*")
+
+
 def test_a_stored_failure_counts_only_within_todays_budget(check):
     fails(check(agree("85")))
     passes(check(agree("85", constraint="'lighting:max=5/255'")), "*no longer apply: 1.")

@@ -1,5 +1,5 @@
-# Copy this folder's contents to the root of a repository. Its requirements.txt must install
-# pytest and deepxplore-py, such as by the path or git address of your clone.
+# Copy this folder's contents to the root of a repository, and add a requirements.txt that
+# installs pytest and deepxplore-py, such as by the path or git address of your clone.
 name: Model tests
 
 on:
