@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from torch import nn
 
 from deepxplore_py import ModelSpec, generate
 from deepxplore_py.cli import main
 from deepxplore_py.errors import ModelError, RunError, UsageError
+from deepxplore_py.robust import OnceForAll
 from deepxplore_py.workflows.replay import replay
 from tests.gate import toys
 from tests.gate.toys import LIGHT, above, greys, line
@@ -156,6 +158,30 @@ def test_recorded_files_are_used_until_one_changes(tmp_path):
     given = command(run, *files)
     assert given.exit_code == 0
     assert "at110 has changed since the run" in given.stdout
+
+
+def keras_file(folder):
+    keras = pytest.importorskip("keras")
+    model = keras.Sequential(
+        [keras.Input((4, 4, 1)), keras.layers.Flatten(), keras.layers.Dense(2)]
+    )
+    model.set_weights([weights.detach().numpy().T for weights in above(100).parameters()])
+    model.save(folder / "old, v2.keras")
+    return f"{folder / 'old, v2.keras'},name=old"
+
+
+def once_for_all_file(folder):
+    layers = [nn.Conv2d(1, 1, 1), nn.BatchNorm2d(1), *above(100)]
+    nn.init.ones_(layers[0].weight), nn.init.zeros_(layers[0].bias)
+    OnceForAll(nn.Sequential(*layers)).save(folder / "old.oat")
+    return f"{folder / 'old.oat'},lam=0.3"
+
+
+@pytest.mark.parametrize("save", [keras_file, once_for_all_file])
+def test_other_files_without_code_are_used_with_their_options(tmp_path, save):
+    options = {"constraints": LIGHT, "certify": "none", "check": False}
+    run = generate([save(tmp_path)], greys(90, 110), out=tmp_path / "run", **options)
+    assert seeds(replay(run.path).failing) == [0, 1]
 
 
 def test_the_question_cannot_be_changed_by_the_number_of_models(run):
