@@ -246,7 +246,7 @@ def test_uncertified_models_and_tiny_radii_are_called_so(run, show):
         finding["certificates"]["models"][1] |= {"radius": None, "reason": "it has attention"}
     (run.path / "findings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     page = show(run)
-    assert "0.00299, under one grey level" in cards(page)[0]
+    assert "0.0029, under one grey level" in cards(page)[0]
     assert "Not certified: it has attention" in page.inner_text("#radii")
 
 
@@ -259,7 +259,7 @@ def test_bounds_are_rounded_outward(run, show):
     manifest["models"][0]["certificate"]["lipschitz"] = 78.901
     (run.path / "run.json").write_text(json.dumps(manifest))
     page = show(run)
-    assert "0.123\t0.457" in cards(page)[0]
+    assert "0.12\t0.457" in cards(page)[0]
     facts = "Median radius 0.123. Median margin 0.457. Lipschitz bound 78.91."
     assert facts in page.inner_text("#radii")
 

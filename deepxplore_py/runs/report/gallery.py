@@ -1,7 +1,7 @@
 """The findings that the page lists, as data for gallery.js to lay out."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from deepxplore_py.data import LEVELS
@@ -148,7 +148,7 @@ def _describe(finding: Finding, wording: Wording, *, is_image: bool) -> dict[str
         "seed": finding.seed_index,
         "gap": _short(finding.gap),
         "size": _short(words.size(finding)),
-        "radius": _bound(radius, show_lower),
+        "radius": _radius(radius),
         "tiny": is_image and radius is not None and radius < 1 / LEVELS,
         "truth": None if truth is None else wording.answer(truth),
         "answers": [
@@ -157,8 +157,8 @@ def _describe(finding: Finding, wording: Wording, *, is_image: bool) -> dict[str
                 wording.answer(finding.labels[model]),
                 finding.confidences and _short(finding.confidences[model]),
                 int(wording.is_wrong(finding, model)),
-                _bound(proof.get("radius"), show_lower),
-                _bound(proof.get("margin"), show_upper),
+                _radius(proof.get("radius")),
+                None if proof.get("margin") is None else show_upper(proof["margin"]),
             ]
             for model, proof in enumerate(proofs)
         ],
@@ -171,9 +171,9 @@ def _describe(finding: Finding, wording: Wording, *, is_image: bool) -> dict[str
     return item | {"change": f"{count(len(changed), 'feature')} changed{hidden}", "features": shown}
 
 
-def _bound(value: float | None, show: Callable[[float], str]) -> str | None:
+def _radius(value: float | None) -> str | None:
     """As text, so that the page's script has no rounding to do."""
-    return None if value is None else show(value)
+    return None if value is None else show_lower(value, 2)
 
 
 def _short(value: float) -> float:
