@@ -1,4 +1,7 @@
-"""What the report, replay and the pytest plugin cost. Needs Playwright, and Chromium on PATH."""
+"""What a run's files, its report, replay and the pytest plugin cost.
+
+Needs Playwright, and Chromium on PATH.
+"""
 
 import itertools
 import json
@@ -9,17 +12,17 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from playwright.sync_api import sync_playwright
 from torch import nn
 
+from benchmarks import published
 from benchmarks.scorecard import Scorecard, main
-from deepxplore_py import Run, demo, open_run
+from deepxplore_py import Run, augment, build_report, demo, load_data, open_run, replay
 from deepxplore_py.runs.decode import encode
-from deepxplore_py.workflows.replay import replay
-from deepxplore_py.workflows.report import build_report
 
 FINDINGS = 20_000
 QUIET = "gpu", "quic", "background-networking", "component-update", "sync"
@@ -57,13 +60,36 @@ def build_and_open(card: Scorecard, run: Run) -> None:
         card.check("seconds to open, with pictures drawn", time.perf_counter() - start, "<=", 3)
 
 
+def share_of_writing(card: Scorecard, run: Run) -> float:
+    seconds, report = run.manifest.seconds, timed(build_report, run.path)[1]
+    card.note(
+        f"{run.summary.found:,} findings, certify={run.manifest.settings['certify']}: "
+        f"files {seconds.write:.2f} s and report {report:.2f} s of {seconds.total + report:.2f} s"
+    )
+    return (seconds.write + report) / (seconds.total + report)
+
+
+def writing(card: Scorecard) -> None:
+    """With certificates off, as they only shrink the share."""
+    test = load_data(published.data_dir() / "mnist" / "test.npz")
+    run = card.generate(published.lenets(), test.take(slice(2500, 4500)))
+    card.check("share of a run on files and the report", share_of_writing(card, run), "<=", 0.25)
+
+
+def table(card: Scorecard) -> None:
+    """The hard case: finding a row takes little longer than creating its two files."""
+    models, rows = published.pdf_nets(), published.data_dir() / "pdf" / "contagio.npz"
+    rules = Path(__file__).parents[1] / "constraints" / "pdf.toml"
+    for certify in ("none", "lipschitz"):
+        run = card.generate(models, rows, num_seeds=3000, constraints=rules, certify=certify)
+        share = share_of_writing(card, run)
+        card.check("share of a run on files and the report", share, "<=", 0.25)
+    card.note(f"replayed in {timed(replay, run.path, models)[1]:.2f} s")
+    card.note(f"made a training set in {timed(augment, run.path)[1]:.2f} s")
+
+
 def digits(card: Scorecard) -> None:
     models = [demo.lenet1(), demo.lenet4(), demo.lenet5()]
-    run = card.generate(models, demo.digits())  # Certificates would only shrink the share.
-    seconds, report = run.manifest.seconds, timed(build_report, run.path)[1]
-    card.note(f"{run.summary.found:,} findings in {seconds.total:.2f} s, report in {report:.2f} s")
-    share = (seconds.write + report) / (seconds.total + report)
-    card.check("share of the run spent on files and the report", share, "<=", 0.25)
     run = card.generate(models, demo.digits(), num_seeds=100, certify="lipschitz")
     inflate(run)
     build_and_open(card, run)
@@ -97,4 +123,4 @@ def plugin(card: Scorecard) -> None:
 
 
 if __name__ == "__main__":
-    main(digits, photos, plugin)
+    main(writing, table, digits, photos, plugin)
