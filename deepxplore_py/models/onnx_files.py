@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 import warnings
 from collections import defaultdict
 from contextlib import suppress
@@ -20,10 +21,18 @@ from deepxplore_py.models.spec import ModelSpec
 
 onnx, onnxruntime = require("onnx", "onnx"), require("onnxruntime", "onnx")
 
+MAX_BYTES = 2 << 30
+"""Protobuf's limit. onnxruntime is handed the model and its weights as one message."""
+
 
 def load(spec: ModelSpec, device: torch.device) -> Runtime:
     model = onnx.load(spec.source, format="protobuf", load_external_data=False)
     external = [tensor for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL]
+    if (size := sum(map(_byte_size, external))) >= MAX_BYTES:
+        raise ModelError(
+            f"Its weights are {size / 2**30:.1f} GiB; the limit for ONNX is {MAX_BYTES >> 30} GiB. "
+            "Pass the model that it was exported from, or net.py:predict, a function that runs it."
+        )
     for tensor in external:
         # onnx reads only within the model's folder. onnxruntime gets the result, never a path.
         onnx.external_data_helper.load_external_data_for_tensor(
@@ -121,6 +130,10 @@ def _messages(message: Any, kind: type) -> list[Any]:
 
 def _tensors(model: Any) -> list[Any]:
     return _messages(model, onnx.TensorProto)
+
+
+def _byte_size(tensor: Any) -> int:
+    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
 def _with_free_batch(model: Any, input_name: str, batch: int) -> Any:
