@@ -16,6 +16,13 @@ from deepxplore_py.errors import ModelError
 
 _neighbours: dict[str, Path] = {}
 """The top-level modules that factories have imported from their own folders, and those folders."""
+_displaced: dict[str, tuple[str, ModuleType]] = {}
+"""The names and modules that made way for another folder's, by file. Models still run them."""
+
+
+def loaded_modules() -> list[tuple[str, ModuleType]]:
+    """The items of `sys.modules`, and those that a later factory's modules have displaced."""
+    return [*sys.modules.items(), *_displaced.values()]
 
 
 @contextmanager
@@ -41,7 +48,9 @@ def _importing_from(folder: Path) -> Iterator[None]:
         if source != folder and PathFinder.find_spec(name, [str(folder)]):
             del _neighbours[name]
             for loaded in [key for key in list(sys.modules) if key.partition(".")[0] == name]:
-                del sys.modules[loaded]
+                module = sys.modules.pop(loaded)
+                if file := getattr(module, "__file__", None):
+                    _displaced[file] = loaded, module
     before = set(sys.modules)
     sys.path.insert(0, str(folder))
     try:

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from deepxplore_py.data import load_data, to_batch, units
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import ModelSpec, Whitebox, load_models
+from deepxplore_py.models.factories import loaded_modules
 from deepxplore_py.models.load import _unique_names
 from deepxplore_py.models.preprocess import Preprocess
 
@@ -144,6 +145,16 @@ def test_onnx_weights_may_lie_beside_the_file_but_not_outside(source, load, tmp_
         load(tmp_path / "inner" / "b.onnx")
 
 
+def test_onnx_weights_past_the_limit_are_refused_unread(source, load, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.load(source("onnx"))
+    weights = model.graph.initializer.add(name="w", dims=[2**30], data_type=onnx.TensorProto.FLOAT)
+    weights.data_location = weights.EXTERNAL
+    (tmp_path / "net.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(ModelError, match=r"4\.0 GiB; the limit"):
+        load(tmp_path / "net.onnx")
+
+
 def test_a_wrong_onnx_conversion_is_not_used(source, load, monkeypatch):
     wrong = nn.Sequential(nn.Flatten(), nn.Linear(144, 5))
     monkeypatch.setattr(pytest.importorskip("onnx2fx"), "convert", lambda model: wrong)
@@ -204,6 +215,8 @@ def test_each_factory_imports_its_own_neighbours(module, data, tmp_path):
         (tmp_path / f"v{width}" / "net.py").write_text(f"from {module} import build")
     models = load_models([f"{tmp_path}/v{width}/net.py:build" for width in (2, 3, 2)], data)
     assert [model.outputs for model in models] == [2, 3, 2]
+    files = {loaded.__file__ for name, loaded in loaded_modules() if name == module}
+    assert len(files) == 2
 
 
 def test_a_saved_model_is_hashed_with_its_weights(source, load, tmp_path):
