@@ -1,5 +1,6 @@
 """With real worker processes, all on loopback."""
 
+import importlib
 import os
 import socket
 import subprocess
@@ -8,7 +9,8 @@ import sys
 import pytest
 import torch
 
-from deepxplore_py import DeepXploreError, demo, open_run
+from deepxplore_py import DeepXploreError, demo, generate, load_models, open_run
+from tests.gate.toys import LIGHT, greys
 from tests.generate.test_resume import MODELS, contents, run_in
 
 distributed = pytest.importorskip("distributed")
@@ -122,6 +124,48 @@ def test_workers_need_no_shared_disk(tmp_path, factory, cluster, expected, monke
     run = run_in(tmp_path / "run", [factory, demo.lenet4()], scheduler=cluster.scheduler_address)
     assert contents(run)[:2] == expected
     assert not [name for name in cluster.scheduler.worker_plugins if "deepxplore" in name]
+
+
+def test_two_checkouts_each_send_their_own_modules(tmp_path):
+    from deepxplore_py.workflows.cluster.parcel import Parcel
+
+    folders = [tmp_path / "old", tmp_path / "new"]
+    for folder in folders:
+        folder.mkdir()
+        (folder / "net.py").write_text("from blocks import build")
+        (folder / "blocks.py").write_text("from deepxplore_py.demo import lenet1 as build")
+    models = load_models([f"{folder}/net.py:build" for folder in folders], demo.digits())
+    for folder, model in zip(folders, models, strict=True):
+        assert {*Parcel.of(model.spec, with_files=True).files} == {*folder.glob("*.py")}
+
+
+@pytest.mark.parametrize("shared_disk", [True, False])
+def test_a_second_run_on_a_cluster_gets_the_edited_code(
+    tmp_path, cluster, monkeypatch, shared_disk
+):
+    from deepxplore_py.workflows.cluster import Job
+
+    source, like = tmp_path / "edited.py", Job.like
+    monkeypatch.chdir(tmp_path)
+
+    def pack_then_hide(*arguments, **options):
+        job = like(*arguments, **options)
+        source.unlink()
+        return job
+
+    if not shared_disk:
+        monkeypatch.setattr(Job, "like", pack_then_hide)
+    for level, seed in ((90, 0), (190, 1)):
+        # A function has no weights, so no hash tells its versions apart.
+        source.write_text(
+            "import numpy as np\n"
+            f"def scores(x): return np.outer(x.mean((1, 2, 3)) * 255 - {level}.5, [0, 1])"
+        )
+        importlib.invalidate_caches()
+        options = {"constraints": LIGHT, "check": False, "scheduler": cluster.scheduler_address}
+        run = generate(["edited:scores"], greys(85, 185), out=tmp_path / str(level), **options)
+        del sys.modules["edited"]
+        assert [finding.seed_index for finding in run.findings] == [seed]
 
 
 def test_a_killed_client_resumes(tmp_path, cluster, expected, pytestconfig):

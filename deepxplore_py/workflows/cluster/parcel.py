@@ -1,12 +1,18 @@
 """A model with its files, for a worker that shares no disk with the client."""
 
 import glob
+import importlib
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
 from deepxplore_py.models import ModelSpec
+from deepxplore_py.models.factories import loaded_modules
+
+_unpacked: set[Path] = set()
+"""The files that this worker was given, and the folders that it put on sys.path for them."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +36,32 @@ class Parcel:
             for path, data in self.files.items():
                 _under(folder, path).parent.mkdir(parents=True, exist_ok=True)
                 _under(folder, path).write_bytes(data)
+        _unpacked.update(_under(folder, path) for path in self.files)
         spec, source = self.spec, self.spec.source
         if spec.factory and not spec.factory[0].endswith(".py"):
-            sys.path.append(str(_under(folder, self.root)))
+            if str(root := _under(folder, self.root)) not in sys.path:
+                sys.path.append(str(root))
+                _unpacked.add(root)
         elif isinstance(source, str):
             prefix = "hf:" if source.startswith("hf:") else ""
             if (path := Path(source.removeprefix(prefix))).is_absolute():
                 source = f"{prefix}{_under(folder, path)}"
         paths = {k: _under(folder, v) for k, v in spec.options.items() if isinstance(v, Path)}
         return replace(spec, source=source, **paths)  # type: ignore[arg-type]
+
+
+def forget_earlier_parcels() -> None:
+    """A worker outlives a run, and would otherwise search the next with the code of the last."""
+    for name, module in list(sys.modules.items()):
+        if _source(module) in _unpacked:
+            del sys.modules[name]
+    sys.path[:] = [folder for folder in sys.path if Path(folder) not in _unpacked]
+    _unpacked.clear()
+    importlib.invalidate_caches()
+
+
+def _source(module: ModuleType) -> Path:
+    return Path(getattr(module, "__dict__", {}).get("__file__") or "")
 
 
 def _under(folder: Path, path: Path) -> Path:
@@ -60,8 +83,8 @@ def _files(spec: ModelSpec) -> Iterator[Path]:
 
 def _own_modules(folder: Path) -> Iterator[Path]:
     """The user's source files that have been imported from a folder. Workers install the rest."""
-    for name, module in list(sys.modules.items()):
-        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+    for name, module in loaded_modules():
+        path = _source(module)
         installed = path.is_relative_to(sys.prefix) or path.is_relative_to(sys.base_prefix)
         ours = name.partition(".")[0] in ("deepxplore_py", "__main__")
         if (

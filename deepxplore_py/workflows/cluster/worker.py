@@ -14,7 +14,7 @@ from deepxplore_py.errors import ModelError, UsageError, require
 from deepxplore_py.models import load_models
 from deepxplore_py.models.adapter import Adapter
 from deepxplore_py.search import Settings
-from deepxplore_py.workflows.cluster.parcel import Parcel
+from deepxplore_py.workflows.cluster.parcel import Parcel, forget_earlier_parcels
 from deepxplore_py.workflows.shard import Searcher, Shard
 
 distributed = require("distributed", "dask")
@@ -60,6 +60,7 @@ class Job(distributed.WorkerPlugin):  # type: ignore[name-defined]
     def load(self, scratch: str) -> Searcher:
         if (here := version("deepxplore-py")) != self.version:
             raise UsageError(f"A worker has deepxplore_py {here}. Install {self.version} there.")
+        forget_earlier_parcels()
         # It is kept, since a factory may import more later. Dask removes it with the worker.
         folder = Path(tempfile.mkdtemp(dir=scratch))
         specs = [parcel.unpack(folder) for parcel in self.parcels]
