@@ -28,3 +28,4 @@ result = retrain(
     train=train,
     out="deepxplore-retrained",
 )
+print(result)
