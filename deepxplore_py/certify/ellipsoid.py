@@ -7,12 +7,13 @@ factorisation succeeds give a proof (docs/derivations.md), so they can be guesse
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from deepxplore_py.models.graph.norms import ROUND_UP
+from deepxplore_py.models.graph.norms import ROUND_UP, gram
 from deepxplore_py.models.graph.ops import Activation, Linear, MaxPool, Node
 
 _POOL_CENTRE = 0.72
@@ -54,9 +55,9 @@ def reach(chain: Sequence[Node], device: torch.device) -> Tensor:
 
 def distances(axes: Tensor) -> Tensor:
     """Between the columns, rounded up by more than their Gram matrix can lose."""
-    gram = axes.T @ axes
-    squares = gram.diagonal()[:, None] + gram.diagonal()
-    return (squares * ROUND_UP - 2 * gram).sqrt()
+    products = gram(axes.T)
+    squares = products.diagonal()[:, None] + products.diagonal()
+    return (squares * ROUND_UP - 2 * products).sqrt()
 
 
 def _ops(chain: Sequence[Node]) -> tuple[list[Any], int]:
@@ -78,16 +79,14 @@ def _matrix(chain: Sequence[Node], device: torch.device) -> Tensor:
 def _cross(op: Activation | MaxPool, axes: Tensor) -> Tensor:
     """The axes after a nonlinear op."""
     centre, spread = _sector(op, _fewer(axes))
-    sizes = spread.square().sum((0, 1))
+    sizes = torch.stack([tap.square().sum(0) for tap in spread]).sum(0)
     weights = (sizes / sizes.max()).nan_to_num(1).clamp_min(1e-6) ** -_LEVELLING
     share = _POOL_SHARE if isinstance(op, MaxPool) else _SHARE
-    scaled = (spread * weights.sqrt()).transpose(0, 1).flatten(1)
-    gram = scaled @ scaled.T
-    multiplier = share / _largest_eigenvalue(gram)
-    identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-    rest = _cholesky(identity / ROUND_UP - multiplier * gram)
+    errors = reduce(Tensor.add_, map(gram, spread.mul_(weights.sqrt())))
+    multiplier = share / _largest_eigenvalue(errors)
+    rest = _cholesky(_plus_diagonal(errors.mul_(-multiplier), 1 / ROUND_UP))
     kept = torch.linalg.solve_triangular(rest, centre, upper=False)
-    return _root(kept.T @ kept + (1 / (multiplier * weights)).diag())
+    return _root(_plus_diagonal(gram(kept.T), 1 / (multiplier * weights)))
 
 
 def _sector(op: Activation | MaxPool, axes: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,23 +101,28 @@ def _sector(op: Activation | MaxPool, axes: Tensor) -> tuple[Tensor, Tensor]:
     return mean * _POOL_CENTRE, taps.mul_(across).add_(mean * (along - across))
 
 
-def _largest_eigenvalue(gram: Tensor) -> Tensor:
+def _largest_eigenvalue(matrix: Tensor) -> Tensor:
     """It only guides the choice of multipliers, so an estimate will do."""
-    vector = torch.randn(len(gram), generator=torch.Generator().manual_seed(0)).to(gram)
+    vector = torch.randn(len(matrix), generator=torch.Generator().manual_seed(0)).to(matrix)
     for _ in range(40):
-        vector = gram @ (vector / vector.norm())
+        vector = matrix @ (vector / vector.norm())
     return vector.norm()
 
 
 def _fewer(axes: Tensor) -> Tensor:
     """The same ellipsoid with no more axes than dimensions."""
-    return _root(axes.T @ axes) if len(axes) > axes.shape[1] else axes
+    return _root(gram(axes.T)) if len(axes) > axes.shape[1] else axes
 
 
 def _root(shape: Tensor) -> Tensor:
     """Axes for a shape matrix, which is first widened by more than rounding can narrow it."""
-    widening = (1e-12 * shape.trace() + 1e-200).expand(len(shape)).diag()
-    return _cholesky(shape + widening).T
+    return _cholesky(_plus_diagonal(shape, 1e-12 * shape.trace() + 1e-200)).T
+
+
+def _plus_diagonal(matrix: Tensor, values: Tensor | float) -> Tensor:
+    """In place."""
+    matrix.diagonal().add_(values)
+    return matrix
 
 
 def _cholesky(matrix: Tensor) -> Tensor:

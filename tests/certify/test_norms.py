@@ -51,7 +51,18 @@ def test_conv_norm_is_tight(stride):
     assert conv_norm(weight, (20, 20), stride=stride) <= 1.02 * exact
 
 
-def test_matrix_norm_is_exact_and_rounded_up():
-    matrix = torch.randn(7, 5, dtype=torch.float64)
+@pytest.mark.parametrize("seed", range(4))
+def test_the_peak_is_found_among_many_frequencies(seed):
+    torch.manual_seed(seed)
+    weight = torch.randn(48, 40, 3, 2, dtype=torch.float64)
+    responses = torch.fft.fft2(weight, s=(16, 19)).permute(2, 3, 0, 1)
+    peak = torch.linalg.matrix_norm(responses, 2).max()
+    assert 1 < conv_norm(weight, (14, 18)) / peak < 1 + 1e-8
+
+
+@pytest.mark.parametrize("shape", [(7, 5), (301, 333)])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_matrix_norm_is_exact_and_rounded_up(shape, dtype):
+    matrix = torch.randn(shape, dtype=dtype)
     assert 1 < matrix_norm(matrix) / torch.linalg.svdvals(matrix)[0] < 1 + 1e-8
     assert matrix_norm(matrix * math.nan) == math.inf

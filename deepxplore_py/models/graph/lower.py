@@ -92,7 +92,7 @@ def _checked(model: WhiteboxAdapter, probes: Tensor) -> Lowered:
     graph = record(_function(model, probes[:1]), probes[:1])
     lowered = _without_head(model, graph, probes.device)
     linear = [op for _, op in lowered.graph.steps() if isinstance(op, Linear)]
-    if not all(op.weight.isfinite().all() and op.bias.isfinite().all() for op in linear):
+    if not all((op.weight.sum() + op.bias.sum()).isfinite() for op in linear):
         raise Unsupported("weights that are not finite")
     if lowered.graph.nodes[-1].size != model.outputs or lowered.gaps(probes)[1].isnan().any():
         raise Unsupported("its op graph does not reproduce its outputs")

@@ -4,6 +4,7 @@ The proofs are in docs/derivations.md. Weights that are not finite give infinity
 """
 
 import math
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -14,14 +15,40 @@ ROUND_UP = 1 + 1e-9
 
 Pair = tuple[int, int]
 
+_GRAM_BLOCK = 128
+_VALUES_PER_STACK = 1 << 16
+
+
+def gram(matrix: Tensor) -> Tensor:
+    """`matrix @ matrix.mH`. Its symmetry saves nearly half the work."""
+    if matrix.shape[-2] <= _GRAM_BLOCK:
+        return matrix @ matrix.mH
+    top, bottom = matrix.chunk(2, -2)
+    corner = bottom @ top.mH
+    return torch.cat(
+        [torch.cat([gram(top), corner.mH], -1), torch.cat([corner, gram(bottom)], -1)], -2
+    )
+
 
 def matrix_norm(matrix: Tensor) -> float:
     """The largest singular value of a matrix, or of a stack of them, rounded up."""
     matrix = matrix.detach().to(torch.complex128 if matrix.is_complex() else torch.float64)
-    gram = matrix @ matrix.mH if matrix.shape[-2] <= matrix.shape[-1] else matrix.mH @ matrix
-    if not gram.isfinite().all():
-        return math.inf
-    return math.sqrt(max(torch.linalg.eigvalsh(gram).max().item(), 0)) * ROUND_UP
+    return _largest_norm([matrix])
+
+
+def _largest_norm(stacks: Iterable[Tensor]) -> float:
+    largest = 0.0
+    for stack in stacks:
+        grams = gram(stack if stack.shape[-2] <= stack.shape[-1] else stack.mH)
+        if not grams.diagonal(0, -2, -1).isfinite().all():
+            return math.inf
+        if largest:
+            # A Cholesky factor proves that no eigenvalue is larger, in a tenth of the time.
+            ceiling = torch.eye(grams.shape[-1], dtype=grams.dtype, device=grams.device) * largest
+            grams = grams[torch.linalg.cholesky_ex(ceiling - grams).info != 0]
+        if len(grams):
+            largest = max(largest, torch.linalg.eigvalsh(grams).max().item())
+    return math.sqrt(largest) * ROUND_UP
 
 
 def conv_norm(
@@ -48,8 +75,21 @@ def conv_norm(
     if affordable <= max(taps):
         return bound
     grids = [_grid(*axis, affordable) for axis in zip(size, taps, stride, strict=True)]
-    response = torch.fft.rfft2(kernel, s=[points for points, _ in grids]).permute(3, 4, 0, 1, 2)
-    return min(bound, matrix_norm(response) * math.prod(factor for _, factor in grids))
+    peak = _largest_norm(_responses(kernel, *(points for points, _ in grids)))
+    return min(bound, peak * math.prod(factor for _, factor in grids))
+
+
+def _responses(kernel: Tensor, down: int, across: int) -> Iterator[Tensor]:
+    """The kernel's matrices at a grid of frequencies, but for their conjugates, a few at a time."""
+    points = torch.cartesian_prod(torch.arange(down), torch.arange(across // 2 + 1))
+    # In random order, few are larger than all that came before.
+    points = points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))]
+    frequencies = points.to(kernel) / kernel.new_tensor([down, across]) * math.tau
+    places = torch.cartesian_prod(*map(torch.arange, kernel.shape[3:])).to(kernel)
+    matrices = kernel.flatten(3).flatten(0, 2).T
+    for angles in (frequencies @ places.T).split(max(1, _VALUES_PER_STACK // matrices.shape[1])):
+        response = torch.complex(angles.cos() @ matrices, angles.sin() @ matrices)
+        yield response.unflatten(1, kernel.shape[:3])
 
 
 def _grid(length: int, taps: int, stride: int, affordable: int) -> tuple[int, float]:
@@ -64,6 +104,8 @@ def _grid(length: int, taps: int, stride: int, affordable: int) -> tuple[int, fl
 
 def _polyphase(weight: Tensor, stride: Pair, dilation: Pair) -> Tensor:
     """The kernel of the same map with stride 1, on an input whose phases are channels."""
+    if stride == dilation == (1, 1):
+        return weight
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(weight.shape[2:], dilation, strict=True)]
     kernel = weight.new_zeros(*weight.shape[:2], *spans)
     kernel[..., :: dilation[0], :: dilation[1]] = weight

@@ -21,6 +21,8 @@ from deepxplore_py.models.graph.norms import ROUND_UP, Pair, conv_norm, matrix_n
 Frame = tuple[int, int, int]
 """Channels, height and width."""
 
+_PATCH_VALUES = 1 << 18
+
 
 class Unsupported(Exception):
     """A model holds something with no sound rule. The message names it."""
@@ -174,9 +176,10 @@ class Conv(Linear):
 
     def apply(self, x: Tensor) -> Tensor:
         at = self.window
-        return F.conv2d(
-            at.pad(x), self.weight, None, at.stride, 0, at.dilation, self.groups
-        ).flatten(1)
+        # In float64, torch copies out every patch of its batch at once, far past any cache.
+        rows = max(1, _PATCH_VALUES // (at.source[0] * math.prod(at.kernel + at.target[1:])))
+        settings = (self.weight, None, at.stride, 0, at.dilation, self.groups)
+        return torch.cat([F.conv2d(at.pad(part), *settings) for part in x.split(rows)]).flatten(1)
 
     def spread(self, block: Tensor) -> Tensor:
         """The transpose on a (C, h, w, forms) block of the output."""

@@ -109,6 +109,8 @@ def _fold(op: Conv | Dense, after: Value) -> Op | None:
 def _elementwise(build: Callable[..., Value], *values: Value) -> Value:
     """Build on flat values in the order of the first one's node, and restore the layout."""
     index = values[0].index
+    if values[0].is_in_order():
+        return build(*(value.reshape(-1) for value in values)).reshape(*index.shape)
     order = index.flatten().argsort(stable=True)
     result = build(*(value.map(lambda part: part.flatten()[order]) for value in values))
     restore = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)).to(order))
@@ -187,9 +189,11 @@ def convolve(x: Value, weight: Tensor, window: Window, groups: int) -> Value:
     conv = Conv(weight, weight.new_zeros(math.prod(window.target)), window, groups)
     scales = x.scale[:, :1, :1]
     if not isinstance(x.node.op, Conv | Dense) and (x.scale == scales).all():
-        weight = weight.unflatten(0, (groups, -1)) * scales.reshape(groups, 1, -1, 1, 1)
-        bias = conv.apply(x.shift.reshape(1, -1))[0]
-        conv = replace(conv, weight=weight.flatten(0, 1), bias=bias)
+        if x.shift.any():
+            conv = replace(conv, bias=conv.apply(x.shift.reshape(1, -1))[0])
+        if (scales != 1).any():
+            weight = weight.unflatten(0, (groups, -1)) * scales.reshape(groups, 1, -1, 1, 1)
+            conv = replace(conv, weight=weight.flatten(0, 1))
         x = replace(x, scale=torch.ones_like(x.scale), shift=torch.zeros_like(x.shift))
     return x.then(conv, window.target)
 
