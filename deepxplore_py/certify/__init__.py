@@ -3,7 +3,7 @@
 from deepxplore_py.certify.certifier import Certifier
 from deepxplore_py.certify.lipschitz import LayerBound
 from deepxplore_py.certify.margins import Margins, Norm, margins
-from deepxplore_py.certify.prover import Certificate, Prover, keeps_label, show_radius
+from deepxplore_py.certify.prover import Certificate, Prover, keeps_label
 from deepxplore_py.certify.smoothing import Smoothing
 
 __all__ = [
@@ -16,5 +16,4 @@ __all__ = [
     "Smoothing",
     "keeps_label",
     "margins",
-    "show_radius",
 ]

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepxplore_py.certify.margins import Norm, margins
+from deepxplore_py.certify.margins import STEPS, Norm, margins
 from deepxplore_py.certify.prover import Certificate, Method, Prover
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Model, Whitebox
 
-_STEPS = ((2e7, 30), (5e8, 18), (math.inf, 9))
-"""Gradient calls for a margin, by the multiplications of one forward pass."""
+_STEPS = ((5e8, 18), (math.inf, 6))
+"""The most gradient calls for a margin, by the multiplications of one forward pass."""
 _WORK_PER_INPUT = 1e4
 """A guess at those multiplications for each element of the input, for a model with no graph."""
-_VALUES_PER_BATCH = 1 << 17
+_VALUES_PER_BATCH = 1 << 18
 
 
 class Certifier:
@@ -48,7 +48,7 @@ class Certifier:
     def certify(self, x: Tensor) -> list[list[Certificate]]:
         """L2 certificates for each input of a raw batch, and each model."""
         columns = [
-            certify_batch(prover, x, "l2", self._method, _steps(prover, x))
+            certify_batch(prover, x, "l2", self._method, steps=_steps(prover, x), quick=True)
             for prover in self._for(x)
         ]
         return [list(row) for row in zip(*columns, strict=True)]
@@ -67,14 +67,21 @@ class Certifier:
 
 
 def certify_batch(
-    prover: Prover, x: Tensor, norm: Norm, method: Method, steps: int
+    prover: Prover,
+    x: Tensor,
+    norm: Norm,
+    method: Method,
+    *,
+    steps: int = STEPS,
+    quick: bool = False,
 ) -> list[Certificate]:
     """Each input's radius, with its margin where the model has gradients."""
     certificates, model = prover.radii(x, norm, method), prover.model
     if not isinstance(model, Whitebox) or model.kind == "values" or not len(x):
         return certificates
     parts = x.split(max(4, _VALUES_PER_BATCH // x[0].numel()))
-    distances = torch.cat([margins(model, part, norm=norm, steps=steps).distance for part in parts])
+    found = [margins(model, part, norm=norm, steps=steps, quick=quick) for part in parts]
+    distances = torch.cat([each.distance for each in found])
     return list(map(_with_margin, certificates, distances.tolist()))
 
 

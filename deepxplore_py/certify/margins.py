@@ -1,11 +1,12 @@
 """How far the decision boundary is at most: the distance to a counterexample that was found."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from deepxplore_py.data import units
 from deepxplore_py.errors import ModelError, UsageError
@@ -15,12 +16,22 @@ from deepxplore_py.models.graph import slack
 Norm = Literal["l2", "linf"]
 
 STEPS = 36
-_PULL = {"l2": (0.7, 0.03), "linf": (1.0, 0.05)}
-"""The first and last step along the boundary, as a share of the distance."""
+_LAST_PULL = {"l2": 0.02, "linf": 0.05}
+"""Steps along the boundary shrink from the whole distance to this share of it."""
 _SCOUTING_STEPS = 3
-_LANDINGS = (0.0003, 0.002, 0.01)
-"""By how much the last steps overshoot the boundary."""
-_STRETCHES = (1.02, 1.1, 1.3, 2.0, 4.0, 16.0)
+_MOST_RIVALS = 4
+_QUICK_RIVALRY = 2.0
+"""A quick search scouts no class that trails by more than this many times the runner-up's gap."""
+_QUICK_ANGLE = 0.1
+"""It stops where the slope is within this angle of the change, which leaves about 0.5% to gain."""
+_ASTRAY = 1.1
+"""A step has gone astray if it ends this many times as far away as a known flip."""
+_RETREAT = 0.75
+"""It then starts again short of that flip, by this share of a step."""
+_LANDINGS = {"l2": (), "linf": (0.0003, 0.002, 0.01)}
+"""By how much the last steps overshoot the boundary. In L2, stretching a change does as well."""
+_STRETCHES = 8
+_LEAST_STRETCH = 0.0005
 _DEEPFOOL_RIVALS = 9
 _DEEPFOOL_OVERSHOOT = 1.02
 _TABLE_ROOM = 1e4
@@ -44,23 +55,29 @@ def margins(
     norm: Norm = "l2",
     method: Literal["projection", "deepfool"] = "projection",
     steps: int = STEPS,
+    quick: bool = False,
 ) -> Margins:
     """For each input of a batch, a nearby one with another label. Pixels stay within 0..1.
 
-    "projection" slides along the boundary toward the input, with `steps` gradient calls.
+    "projection" slides along the boundary toward the input, with `steps` gradient calls. With
+    `quick`, each input takes only as many of them as promise a gain.
     "deepfool" stops where it first crosses, after at most `steps` rounds of one call per class.
     """
-    if norm not in _PULL or method not in ("projection", "deepfool") or steps < 1:
+    if norm not in _LAST_PULL or method not in ("projection", "deepfool") or steps < 1:
         raise UsageError(
             "Margins take norm='l2' or 'linf', method='projection' or 'deepfool', and steps >= 1."
         )
     if not isinstance(model, Whitebox) or model.kind == "values":
         raise ModelError(f"Margins need a classifier with gradients, and {model.name} is none.")
     x = units(x).detach()
-    search = _Search(model, x, model.predict(x).argmax(1), norm)
-    if len(x):
-        search.stretch((_project if method == "projection" else _deepfool)(search, steps))
-    return search.judged()
+    outputs = model.predict(x)
+    search, scores = _Search.around(model, x, outputs.argmax(1), norm), model.scores(outputs)
+    change = (
+        _deepfool(search, steps) if method == "deepfool" else _project(search, scores, steps, quick)
+    )
+    seen = search.least.clone()
+    search.stretch(change, scores)
+    return search.judged(search.least == seen)
 
 
 def length(change: Tensor, norm: Norm) -> Tensor:
@@ -78,43 +95,66 @@ class _Tangent:
     slope: Tensor
 
 
+@dataclass(frozen=True)
 class _Search:
     """Some inputs, and the least change seen so far that flips each. Changes are flat."""
 
-    def __init__(self, model: Whitebox, x: Tensor, label: Tensor, norm: Norm) -> None:
-        self.model, self.x, self.label, self.norm = model, x, label, norm
-        flat = x.flatten(1)
-        self.best = torch.zeros_like(flat)
-        self.least = flat.new_full((len(x),), math.inf)
-        reach = _TABLE_ROOM * (1 + length(x, "linf")[:, None])
-        self.room = (-flat, 1 - flat) if x.ndim == 4 else (-reach, reach)
+    model: Whitebox
+    norm: Norm
+    x: Tensor
+    label: Tensor
+    room: tuple[Tensor, Tensor]
+    """The limits of a change."""
+    rows: Tensor
+    """Each input's place in `best` and `least`, which all parts of a search share."""
+    best: Tensor
+    least: Tensor
+
+    @classmethod
+    def around(cls, model: Whitebox, x: Tensor, label: Tensor, norm: Norm) -> "_Search":
+        flat, reach = x.flatten(1), _TABLE_ROOM * (1 + length(x, "linf")[:, None])
+        room = (-flat, 1 - flat) if x.ndim == 4 else (-reach, reach)
+        rows, least = torch.arange(len(x), device=x.device), flat.new_full((len(x),), math.inf)
+        return cls(model, norm, x, label, room, rows, torch.zeros_like(flat), least)
+
+    def part(self, rows: Tensor) -> "_Search":
+        """The same search on the inputs at some indices."""
+        fields = (self.x, self.label, self.rows, *self.room)
+        x, label, places, low, high = (field.index_select(0, rows) for field in fields)
+        return replace(self, x=x, label=label, rows=places, room=(low, high))
 
     def inputs(self, change: Tensor) -> Tensor:
         moved = self.x + change.view(self.x.shape)
         return moved.clamp_(0, 1) if moved.ndim == 4 else moved
 
-    def tangent(self, change: Tensor, rival: Tensor | int) -> _Tangent:
-        """One gradient call. A rival is a class for each input, or a rank among the others."""
-        chosen = torch.empty_like(self.label) if isinstance(rival, int) else rival
+    def own(self) -> Tensor:
+        """(inputs, classes): True at each input's label."""
+        return F.one_hot(self.label, self.model.outputs).bool()
+
+    def tangent(self, change: Tensor, barred: Tensor) -> _Tangent:
+        """One gradient call. Each input's rival is its likeliest class that is not barred."""
+        rival = torch.empty_like(self.label[:, None])
 
         def lead(rows: slice, logits: Tensor, _: object = None) -> Tensor:
-            label = self.label[rows, None]
-            if isinstance(rival, int):
-                others = logits.detach().scatter(1, label, -math.inf)
-                chosen[rows] = others.topk(rival + 1).indices[:, -1]
-            return (logits.gather(1, label) - logits.gather(1, chosen[rows, None].clone()))[:, 0]
+            chosen = logits.detach().masked_fill(barred[rows], -math.inf).argmax(1, keepdim=True)
+            rival[rows] = chosen
+            return (logits.gather(1, self.label[rows, None]) - logits.gather(1, chosen))[:, 0]
 
         logits, slope = self.model.gradient(self.inputs(change), lead)
         self._keep(change, logits)
         aim = lead(slice(None), logits) + slack(logits)[:, 0]
-        return _Tangent(change, chosen, aim.to(change.dtype), slope.flatten(1).to(change.dtype))
+        return _Tangent(change, rival, aim.to(change.dtype), slope.flatten(1).to(change.dtype))
+
+    def _lead(self, scores: Tensor) -> Tensor:
+        """Of each label over the likeliest other class."""
+        label = self.label[:, None]
+        return scores.gather(1, label)[:, 0] - scores.scatter(1, label, -math.inf).amax(1)
 
     def _keep(self, change: Tensor, scores: Tensor) -> None:
         # A witness must win by more than rounding, or another batch size could undo it.
-        behind = scores.amax(1, keepdim=True) - scores.gather(1, self.label[:, None])
-        size = length(change, self.norm).where((behind > slack(scores) / 2)[:, 0], math.inf)
-        self.best = change.where((size < self.least)[:, None], self.best)
-        self.least = self.least.minimum(size)
+        flipped, size = self._lead(scores) < -slack(scores)[:, 0] / 2, length(change, self.norm)
+        nearer = _indices(flipped & (size < self.least[self.rows]))
+        self.best[self.rows[nearer]], self.least[self.rows[nearer]] = change[nearer], size[nearer]
 
     def way(self, slope: Tensor) -> Tensor:
         """The direction of steepest ascent in the search's norm."""
@@ -135,82 +175,129 @@ class _Search:
             end = free.clamp(*self.room)
         return end
 
-    def slide(self, at: _Tangent, pull: float) -> Tensor:
+    def slide(self, at: _Tangent, pull: Tensor) -> Tensor:
         """Step to where the boundary seems nearer to the input, and land on it again."""
         if self.norm == "l2":
-            return self.land(at, at.change * (1 - pull))
-        radius = length(at.change, "linf")[:, None]
-        moved = at.change.addcmul(radius, at.slope.sign(), value=-pull)
-        return self.land(at, moved.clamp_(-radius, radius).clamp_(*self.room))
+            start = at.change * (1 - pull)
+        else:
+            radius = length(at.change, "linf")[:, None]
+            start = at.change.addcmul(radius * pull, at.slope.sign(), value=-1)
+            start.clamp_(-radius, radius).clamp_(*self.room)
+        end = self.land(at, start)
+        # On a plateau a step goes nowhere, or far off. Then retreat from the nearest known flip.
+        size = length(end, self.norm).where(length(at.slope, "l2") > 0, math.inf)
+        lost = _indices(size > _ASTRAY * self.least[self.rows])
+        return end.index_copy_(0, lost, self.best[self.rows[lost]] * (1 - _RETREAT * pull[lost]))
 
-    def stretch(self, change: Tensor) -> None:
-        """Where the search has not crossed the boundary, go on in the direction it took."""
-        for factor in _STRETCHES:
-            rows = self.least.isinf()
-            if not rows.any():
+    def stretch(self, change: Tensor, scores: Tensor) -> None:
+        """Lengthen each change until the runtime sees a flip, unless a nearer one is known.
+
+        `scores` are those of the inputs. The secant through them says how much is missing.
+        """
+        factor, first = torch.full_like(self.least, 1 + _LEAST_STRETCH), self._lead(scores)
+        size = length(change, self.norm) * (1 + _LEAST_STRETCH / 10)  # Over any rounding.
+        for attempt in range(_STRETCHES):
+            rows = _indices(self.least > factor * size)
+            if not len(rows):
                 return
             rest = self.part(rows)
-            longer = (change[rows] * factor).clamp(*rest.room)
-            rest._keep(longer, self.model.scores(self.model.predict(rest.inputs(longer))))
-            self.best[rows], self.least[rows] = rest.best, rest.least
+            longer = (change[rows] * factor[rows, None]).clamp(*rest.room)
+            scores = self.model.scores(self.model.predict(rest.inputs(longer)))
+            rest._keep(longer, scores)
+            left = (rest._lead(scores) + slack(scores)[:, 0]).clamp_min(0)
+            missing = left / (first[rows] - left).clamp_min(1e-30)
+            factor[rows] *= 1 + (1.5 * 2**attempt * missing).clamp(_LEAST_STRETCH, 1)
 
-    def part(self, rows: Tensor) -> "_Search":
-        return _Search(self.model, self.x[rows], self.label[rows], self.norm)
-
-    def judged(self) -> Margins:
-        outputs = self.model.predict(self.inputs(self.best))
-        found = self.least.isfinite() & (
-            outputs.amax(1) > outputs.gather(1, self.label[:, None])[:, 0]
-        )
+    def judged(self, unconfirmed: Tensor) -> Margins:
+        """Flips that only a gradient call has seen are put to the runtime."""
+        found = self.least.isfinite()
+        rest = self.part(_indices(found & unconfirmed))
+        found[rest.rows] = rest._lead(self.model.predict(rest.inputs(self.best[rest.rows]))) < 0
         witness = self.inputs(self.best * found[:, None])
         distance = length(witness.double() - self.x.double(), self.norm)
         return Margins(self.label, distance.where(found, math.inf), witness)
 
 
-def _nearest(changes: list[Tensor], norm: Norm) -> tuple[Tensor, Tensor]:
-    """An index into the stacked changes that picks each input's least one that is not zero."""
+def _indices(mask: Tensor) -> Tensor:
+    return mask.nonzero()[:, 0]
+
+
+def _nearest(changes: Tensor, norm: Norm) -> tuple[Tensor, Tensor]:
+    """An index into (choices, inputs, size) changes: each input's least one that is not zero."""
     sizes = torch.stack([length(change, norm) for change in changes])
     choice = sizes.where(sizes > 0, math.inf).argmin(0)
     return choice, torch.arange(len(choice), device=choice.device)
 
 
-def _project(search: _Search, steps: int) -> Tensor:
-    """Scout the likeliest rival classes, then follow the boundary with the nearest of them."""
-    first, last = _PULL[search.norm]
-    scouting = min(_SCOUTING_STEPS, steps)
-    landings = _LANDINGS[max(0, len(_LANDINGS) - (steps - scouting) // 3) :]
-    zero, changes, rivals = torch.zeros_like(search.best), [], []
-    for rank in range(max(1, min(steps // (3 * scouting), 4, search.model.outputs - 1))):
-        at = search.tangent(zero, rank)
-        change = search.land(at, zero)
-        for _ in range(scouting - 1):
-            change = search.slide(search.tangent(change, at.rival), first / 2)
-        changes.append(change)
-        rivals.append(at.rival)
-    nearest = _nearest(changes, search.norm)
-    change, rival = torch.stack(changes)[nearest], torch.stack(rivals)[nearest]
-    sliding = steps - len(changes) * scouting - len(landings)
-    for step in range(sliding):
-        pull = last + (first - last) * (1 - (step + 1) / sliding) ** 2
-        change = search.slide(search.tangent(change, rival), pull)
+def _project(search: _Search, scores: Tensor, steps: int, quick: bool) -> Tensor:
+    """Scout the likeliest rival classes, then follow the boundary from the nearest of them."""
+    scouting, landings = min(_SCOUTING_STEPS, steps), _LANDINGS[search.norm]
+    landings = landings[max(0, len(landings) - (steps - scouting) // 3) :]
+    count = max(1, min(steps // (3 * scouting), _MOST_RIVALS, search.model.outputs - 1))
+    sliding = steps - count * scouting - len(landings)
+    pace = _Pace(1 / (scouting + sliding), _QUICK_ANGLE if quick else 0.0)
+
+    own = search.own()
+    leads = (scores.amax(1, keepdim=True) - scores).masked_fill(own, math.inf)
+    leads, rivals = leads.topk(count, largest=False)
+    barred = torch.cat([own.scatter(1, rivals[:, :rank], True) for rank in range(count)])
+    change = search.best.new_zeros(count, *search.best.shape)
+    clock = ((leads > _QUICK_RIVALRY * leads[:, :1]) & quick).T.to(change.dtype).contiguous()
+    each = search.rows.repeat(count)
+    scouts = _Search.around(search.model, search.x[each], search.label[each], search.norm)
+    _follow(scouts, change.flatten(0, 1), clock.view(-1), barred, scouting, pace)
+    search.least[:], scout = scouts.least.view(count, len(own)).min(0)
+    search.best[:] = scouts.best.view_as(change)[scout, search.rows]
+
+    nearest = _nearest(change, search.norm)
+    change = change[nearest]
+    _follow(search, change, clock[nearest], own, sliding, pace)
     for overshoot in landings:
-        change = search.land(search.tangent(change, 0), change, overshoot)
+        change = search.land(search.tangent(change, own), change, overshoot)
     return change
+
+
+@dataclass(frozen=True)
+class _Pace:
+    """Each input has a clock. As it runs from 0 to 1, the steps shorten and then end."""
+
+    tick: float
+    """By how much a step advances it, at least."""
+    angle: float
+    """It runs out at once if the way to the input is within this angle of the slope."""
+
+
+def _follow(
+    search: _Search, change: Tensor, clock: Tensor, barred: Tensor, steps: int, pace: _Pace
+) -> None:
+    """Slide along the boundary. The changes and clocks are updated in place."""
+    last = _LAST_PULL[search.norm]
+    for _ in range(steps):
+        rows = _indices(clock < 1)
+        if not len(rows):
+            return
+        part, pull = search.part(rows), last + (1 - last) * (1 - clock[rows]) ** 2
+        at = part.tangent(change.index_select(0, rows), barred[rows])
+        moved = part.slide(at, pull[:, None])
+        angle = length(moved - at.change, "l2") / length(moved, "l2") / pull
+        change.index_copy_(0, rows, moved)
+        clock[rows] += (pace.angle / angle).square().nan_to_num(0).clamp_min(pace.tick)
 
 
 def _deepfool(search: _Search, steps: int) -> Tensor:
     """Moosavi-Dezfooli, Fawzi and Frossard (2016): step to the nearest linearised boundary."""
     change = torch.zeros_like(search.best)
     for _ in range(steps):
-        rows = search.least.isinf()
-        if not rows.any():
+        rows = _indices(search.least.isinf())
+        if not len(rows):
             break
         rest, start, moves = search.part(rows), change[rows], []
-        for rank in range(min(_DEEPFOOL_RIVALS, search.model.outputs - 1)):
-            at = rest.tangent(start, rank)
-            way = rest.way(at.slope)
+        barred = rest.own()
+        for _ in range(min(_DEEPFOOL_RIVALS, search.model.outputs - 1)):
+            at = rest.tangent(start, barred)
+            way, barred = rest.way(at.slope), barred.scatter(1, at.rival, True)
             moves.append(way * (-at.lead / (at.slope * way).sum(1)).nan_to_num(0, 0, 0)[:, None])
-        move = torch.stack(moves)[_nearest(moves, search.norm)]
+        choices = torch.stack(moves)
+        move = choices[_nearest(choices, search.norm)]
         change[rows] = (start + _DEEPFOOL_OVERSHOOT * move).clamp(*rest.room)
-        search.best[rows], search.least[rows] = rest.best, rest.least
     return change

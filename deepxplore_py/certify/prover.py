@@ -39,13 +39,6 @@ class Certificate:
     """Why there is no radius."""
 
 
-def show_radius(radius: float, *, image: bool) -> str:
-    """A radius for people. One under a grey level holds no other 8-bit image, and says so."""
-    return (
-        f"under one grey level ({radius:.1e})" if image and radius < 1 / LEVELS else f"{radius:.3g}"
-    )
-
-
 class Prover:
     """Proofs about one model on inputs like `example`, a batch. Costly work is done once."""
 

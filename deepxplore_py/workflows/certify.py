@@ -9,7 +9,6 @@ from torch import Tensor
 
 from deepxplore_py.certify import Certificate, LayerBound, Norm, Prover, Smoothing
 from deepxplore_py.certify.certifier import certify_batch
-from deepxplore_py.certify.margins import STEPS
 from deepxplore_py.data import Dataset, DataSource, load_data
 from deepxplore_py.data.arrays import chunks
 from deepxplore_py.data.images import SizeSource
@@ -141,7 +140,7 @@ def _proved(
     labels, certificates = [], []
     for x in _batches(data, _BOUNDS_BATCH_VALUES if linear else _BATCH_VALUES, device):
         labels += model.predict(x).argmax(1).tolist()
-        certificates += certify_batch(prover, x, norm, "bounds" if linear else "lipschitz", STEPS)
+        certificates += certify_batch(prover, x, norm, "bounds" if linear else "lipschitz")
         advance(len(x))
     return ModelCertificates(
         name=model.name,

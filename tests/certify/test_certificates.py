@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from click.testing import CliRunner
 from torch import nn
 
-from deepxplore_py.certify import Certifier, Prover, Smoothing, keeps_label, margins, show_radius
+from deepxplore_py.certify import Certifier, Prover, Smoothing, keeps_label, margins
 from deepxplore_py.certify.regions import largest_radius
 from deepxplore_py.certify.smoothing import clopper_pearson
 from deepxplore_py.cli import main
@@ -43,6 +44,29 @@ def test_the_default_margin_is_tighter_than_deepfool(load):
     model, x = load(small(), count=40)
     ratio = margins(model, x).distance / margins(model, x, method="deepfool").distance
     assert ratio.mean() < 0.98
+
+
+def test_a_quick_search_loses_little_and_saves_most_gradient_calls(load, monkeypatch):
+    model, x = load(small(), count=40)
+    full, gradient, rows = margins(model, x).distance, model.gradient, []
+    monkeypatch.setattr(model, "gradient", lambda x, f: rows.append(len(x)) or gradient(x, f))
+    ratio = margins(model, x, quick=True).distance / full
+    assert ratio.median() < 1.01 and ratio.mean() < 1.03
+    assert sum(rows) < 15 * len(x)
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_a_step_onto_a_plateau_is_taken_back(norm, module, load):
+    """The boundary is at x[0] = 0. Around it the slope soon fades, so Newton's method diverges."""
+    model, x = load(module(lambda x: x[:, :1].tanh() * x.new_tensor([1, -1])), (3,), count=8)
+    x[:, 0] = torch.linspace(1.5, 3, 8)
+    assert (margins(model, x, norm=norm).distance < 1.01 * x[:, 0]).all()
+
+
+@pytest.mark.parametrize("method", ["projection", "deepfool"])
+def test_no_inputs_have_no_margins(method, load):
+    model, x = load(small())
+    assert margins(model, x[:0], method=method).witness.shape == x[:0].shape
 
 
 def test_a_constant_model_has_a_finite_radius_and_no_margin(load):
@@ -171,11 +195,6 @@ def test_smoothing_a_linear_model_nearly_reaches_its_true_distance(load):
     assert smoothing.certify(model, x[0] * 0)[1] is None
 
 
-def test_a_small_radius_is_shown_as_such():
-    assert show_radius(0.003, image=True).startswith("under one grey level")
-    assert show_radius(0.003, image=False) == "0.003"
-
-
 @pytest.fixture
 def certify(tmp_path):
     x = np.random.default_rng(0).integers(0, 256, (12, 8, 8, 3), dtype=np.uint8)
@@ -209,6 +228,22 @@ def test_the_text_keeps_correct_and_wrong_inputs_apart(certify):
         "under one grey level",
     ):
         assert words in text
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_every_printed_bound_is_a_bound(norm, certify):
+    for seed in range(4):
+        options = ("--num-inputs", "1", "--seed", str(seed), "--norm", norm)
+        (model,) = json.loads(certify(*options, "--json").stdout)["models"]
+        (exact,), text = model["inputs"], certify(*options).stdout
+        for name, sign in (("radius", -1), ("margin", 1)):
+            for shown in re.search(rf"{name}, \w+ +1 of 1 +(\S+) +(\S+)", text).groups():
+                assert 0 <= sign * (float(shown) / exact[name] - 1) < 1e-3
+        assert float(re.search("Lipschitz bound (.*);", text)[1]) >= model["lipschitz"]
+
+
+def test_a_small_chance_of_error_is_not_shown_as_none(certify):
+    assert "at most 1e-08" in certify("--method", "smoothing", "--alpha", "1e-8").stdout
 
 
 def test_smoothing_is_labelled_and_kept_apart(certify):

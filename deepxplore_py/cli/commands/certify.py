@@ -1,6 +1,6 @@
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from deepxplore_py.workflows.certify import CertifyResult, ModelCertificates, Summary
 
 _NORM_NAMES = {"l2": "L2", "linf": "Linf"}
+_DIGITS = 4
 
 
 @click.command("certify")
@@ -74,23 +75,25 @@ def _heading(result: "CertifyResult") -> Iterator[str]:
     yield f"{_NORM_NAMES[result.norm]} distance to the decision boundary, in {unit}"
     if noise := result.smoothing:
         yield f"Radii are of the smoothed classifier (sigma {noise.sigma:g}), not of the model."
-        yield f"Each holds with confidence {1 - noise.alpha:g}, from {noise.samples:,} samples."
+        yield f"From {noise.samples:,} samples, each errs with a chance of at most {noise.alpha}."
     else:
         yield "Within the radius no label changes; at the margin lies a counterexample."
 
 
 def _distances(model: "ModelCertificates", result: "CertifyResult") -> Iterator[str]:
     from deepxplore_py.data import LEVELS
+    from deepxplore_py.runs.rounding import show_lower, show_upper
     from deepxplore_py.runs.summary import table
 
     labelled = model.inputs[0].correct is not None
     groups = {", correct": True, ", wrong": False} if labelled else {"": None}
     rows = []
-    for field in ("radius", "margin"):
+    for field, show in (("radius", show_lower), ("margin", show_upper)):
         for name, correct in groups.items():
             if summary := model.summary(field, correct=correct):
                 total = sum(correct in (None, one.correct) for one in model.inputs)
-                rows.append([field + name, f"{summary.count:,} of {total:,}", *_figures(summary)])
+                count = f"{summary.count:,} of {total:,}"
+                rows.append([field + name, count, *_figures(summary, show)])
     if rows:
         yield from table(["", "inputs", "median", "mean", "standard error"], rows)
     radii = [one.radius for one in model.inputs if one.radius]
@@ -98,13 +101,9 @@ def _distances(model: "ModelCertificates", result: "CertifyResult") -> Iterator[
         yield f"{small:,} of {len(radii):,} radii are under one grey level: too small to matter."
 
 
-def _figures(summary: "Summary") -> list[str]:
-    error = summary.standard_error
-    return [
-        f"{summary.median:.4g}",
-        f"{summary.mean:.4g}",
-        "-" if error is None else f"{error:.2g}",
-    ]
+def _figures(summary: "Summary", show: Callable[[float, int], str]) -> list[str]:
+    error = "-" if summary.standard_error is None else f"{summary.standard_error:.2g}"
+    return [show(summary.median, _DIGITS), show(summary.mean, _DIGITS), error]
 
 
 def _refusals(model: "ModelCertificates") -> Iterator[str]:
@@ -119,17 +118,17 @@ def _refusals(model: "ModelCertificates") -> Iterator[str]:
 
 
 def _growth(model: "ModelCertificates") -> Iterator[str]:
+    from deepxplore_py.runs.rounding import show_lower, show_upper
     from deepxplore_py.runs.summary import table
 
     if model.lipschitz is None:
         return
-    found = (
-        f"; largest gradient norm found {model.gradient_norm:.4g}" if model.gradient_norm else ""
-    )
+    slope = model.gradient_norm
+    found = f"; largest gradient norm found {show_lower(slope, _DIGITS)}" if slope else ""
     yield ""
-    yield f"L2 Lipschitz bound {model.lipschitz:.4g}{found}"
+    yield f"L2 Lipschitz bound {show_upper(model.lipschitz, _DIGITS)}{found}"
     rows = [
-        [layer.name, f"{layer.size:,}", f"{layer.factor:.4g}", f"{layer.product:.4g}"]
-        for layer in model.layers
+        [one.name, f"{one.size:,}", *(show_upper(b, _DIGITS) for b in (one.factor, one.product))]
+        for one in model.layers
     ]
     yield from table(["layer", "outputs", "factor", "product"], rows)
