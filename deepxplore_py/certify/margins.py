@@ -24,13 +24,16 @@ _QUICK_RIVALRY = 2.0
 """A quick search scouts no class that trails by more than this many times the runner-up's gap."""
 _QUICK_ANGLE = 0.1
 """It stops where the slope is within this angle of the change, which leaves about 0.5% to gain."""
+_FAR_LEAD = 1.0
+_OVERTIME = 6
+"""More steps for an input whose label has never flipped, and still leads by `_FAR_LEAD` logits."""
 _ASTRAY = 1.1
 """A step has gone astray if it ends this many times as far away as a known flip."""
 _RETREAT = 0.75
 """It then starts again short of that flip, by this share of a step."""
 _LANDINGS = {"l2": (), "linf": (0.0003, 0.002, 0.01)}
 """By how much the last steps overshoot the boundary. In L2, stretching a change does as well."""
-_STRETCHES = 8
+_STRETCHES = 11
 _LEAST_STRETCH = 0.0005
 _DEEPFOOL_RIVALS = 9
 _DEEPFOOL_OVERSHOOT = 1.02
@@ -59,8 +62,9 @@ def margins(
 ) -> Margins:
     """For each input of a batch, a nearby one with another label. Pixels stay within 0..1.
 
-    "projection" slides along the boundary toward the input, with `steps` gradient calls. With
-    `quick`, each input takes only as many of them as promise a gain.
+    "projection" slides along the boundary toward the input, with `steps` gradient calls, and a
+    few more for an input that is still far from it. With `quick`, each input takes only as many
+    as promise a gain.
     "deepfool" stops where it first crosses, after at most `steps` rounds of one call per class.
     """
     if norm not in _LAST_PULL or method not in ("projection", "deepfool") or steps < 1:
@@ -192,7 +196,8 @@ class _Search:
     def stretch(self, change: Tensor, scores: Tensor) -> None:
         """Lengthen each change until the runtime sees a flip, unless a nearer one is known.
 
-        `scores` are those of the inputs. The secant through them says how much is missing.
+        `scores` are those of the inputs. The secant through them says how much is missing, but
+        too little where the lead flattens, so each attempt is bolder.
         """
         factor, first = torch.full_like(self.least, 1 + _LEAST_STRETCH), self._lead(scores)
         size = length(change, self.norm) * (1 + _LEAST_STRETCH / 10)  # Over any rounding.
@@ -206,7 +211,8 @@ class _Search:
             rest._keep(longer, scores)
             left = (rest._lead(scores) + slack(scores)[:, 0]).clamp_min(0)
             missing = left / (first[rows] - left).clamp_min(1e-30)
-            factor[rows] *= 1 + (1.5 * 2**attempt * missing).clamp(_LEAST_STRETCH, 1)
+            more = (1.5 * 2**attempt * missing).clamp_min(_LEAST_STRETCH * 4**attempt)
+            factor[rows] *= 1 + more.clamp_max(1)
 
     def judged(self, unconfirmed: Tensor) -> Margins:
         """Flips that only a gradient call has seen are put to the runtime."""
@@ -235,7 +241,8 @@ def _project(search: _Search, scores: Tensor, steps: int, quick: bool) -> Tensor
     landings = landings[max(0, len(landings) - (steps - scouting) // 3) :]
     count = max(1, min(steps // (3 * scouting), _MOST_RIVALS, search.model.outputs - 1))
     sliding = steps - count * scouting - len(landings)
-    pace = _Pace(1 / (scouting + sliding), _QUICK_ANGLE if quick else 0.0)
+    tick = 1.0001 / (scouting + sliding)  # So that rounding leaves no clock short of its end.
+    pace = _Pace(tick, _QUICK_ANGLE if quick else 0.0)
 
     own = search.own()
     leads = (scores.amax(1, keepdim=True) - scores).masked_fill(own, math.inf)
@@ -251,7 +258,7 @@ def _project(search: _Search, scores: Tensor, steps: int, quick: bool) -> Tensor
 
     nearest = _nearest(change, search.norm)
     change = change[nearest]
-    _follow(search, change, clock[nearest], own, sliding, pace)
+    _follow(search, change, clock[nearest], own, sliding + _OVERTIME, pace)
     for overshoot in landings:
         change = search.land(search.tangent(change, own), change, overshoot)
     return change
@@ -281,7 +288,9 @@ def _follow(
         moved = part.slide(at, pull[:, None])
         angle = length(moved - at.change, "l2") / length(moved, "l2") / pull
         change.index_copy_(0, rows, moved)
-        clock[rows] += (pace.angle / angle).square().nan_to_num(0).clamp_min(pace.tick)
+        later = clock[rows] + (pace.angle / angle).square().nan_to_num(0).clamp_min(pace.tick)
+        far = (at.lead > _FAR_LEAD) & search.least[rows].isinf()
+        clock[rows] = later.clamp_max(1 - pace.tick).where(far, later)
 
 
 def _deepfool(search: _Search, steps: int) -> Tensor:

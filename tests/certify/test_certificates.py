@@ -63,6 +63,14 @@ def test_a_step_onto_a_plateau_is_taken_back(norm, module, load):
     assert (margins(model, x, norm=norm).distance < 1.01 * x[:, 0]).all()
 
 
+def test_an_input_that_is_still_far_from_the_boundary_gets_more_steps(module, load):
+    """The boundary is at x[0] = 0, and each of Newton's steps gets only 1 nearer."""
+    model, x = load(module(lambda x: x[:, :1].expm1() * x.new_tensor([1, -1])), (3,), count=8)
+    x[:, 0] = torch.linspace(6, 10, 8)
+    assert (margins(model, x, steps=6).distance < 1.06 * x[:, 0]).all()
+    assert margins(model, x, steps=1).distance.isfinite().all()
+
+
 @pytest.mark.parametrize("method", ["projection", "deepfool"])
 def test_no_inputs_have_no_margins(method, load):
     model, x = load(small())
