@@ -60,7 +60,7 @@ class TorchRuntime(Runtime):
         self._vmap = self._quick = False
 
     def fit(self, x: Tensor) -> None:
-        self.batch, self._vmap = self._declared_batch, False
+        self.batch, self._vmap, self._quick = self._declared_batch, False, False
         try:
             expected = self.run(x)
         except Exception:
@@ -73,17 +73,16 @@ class TorchRuntime(Runtime):
             self._set_format(torch.channels_last)
             if not self._still_gives(expected, x):
                 self._set_format(torch.contiguous_format)
-            with Survey() as survey:
-                self.forward(x[:1])
-            self._quick = any(call.kind == "max_pool2d" for call in survey.calls)
+            self._quick = self._gains_from_kernels(expected, x)
 
     def run(self, x: Tensor) -> Tensor:
-        with Recorder({}, None, quick=True) if self.is_quick(x) else nullcontext():
-            return self.batched(lambda batch: [self.forward(batch)], x)[0]
+        quick = self.is_quick(x)
+        with Recorder({}, None, quick=True) if quick else nullcontext():
+            return self.batched(lambda batch: [self.forward(batch, quick=quick)], x)[0]
 
     def is_quick(self, x: Tensor) -> bool:
-        """Whether to replace max-pooling by a quicker equivalent that has no backward pass."""
-        return self._quick and len(x) >= 8 and not torch.is_grad_enabled()
+        """Whether to use the quicker kernels, which on a small batch cost more than they save."""
+        return self._quick and x.numel() >= 2**15
 
     def tracer(self, x: Tensor, classifier: bool) -> Tracer:
         return TorchTracer(self, x, classifier)
@@ -96,9 +95,11 @@ class TorchRuntime(Runtime):
                 digest.update(dense.cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *, quick: bool = False) -> Tensor:
         # Always a copy, because a model may normalise its input in place.
-        x = x.to(self.dtype, memory_format=self._format, copy=True)
+        x = x.to(
+            self.dtype, memory_format=torch.channels_last if quick else self._format, copy=True
+        )
         return as_rows(first_output(self.module(x)), len(x))
 
     def batched(self, run: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Sequence[Tensor]:
@@ -119,6 +120,15 @@ class TorchRuntime(Runtime):
 
     def _tensors(self) -> list[Tensor]:
         return [*self.module.parameters(), *self.module.buffers()]
+
+    def _gains_from_kernels(self, expected: Tensor, x: Tensor) -> bool:
+        """Whether any of them applies, and the module answers the same with them."""
+        try:
+            with torch.enable_grad(), Recorder({}, None, quick=True) as recorder:
+                outputs = self.forward(x.detach().requires_grad_(x.is_floating_point()), quick=True)
+        except Exception:
+            return False
+        return recorder.replaced and agree(outputs.detach(), expected, 1e-5)
 
     def _still_gives(self, expected: Tensor, x: Tensor) -> bool:
         try:
@@ -163,8 +173,9 @@ class TorchTracer(Tracer):
         """The outputs, the logits, and three tensors for each of the layers."""
         sites = list(self._plan.axes.items())
         axes = dict(sites[layers.start : layers.stop])
-        with Recorder(axes, self._plan.head, self._runtime.is_quick(x)) as recorder:
-            outputs = self._runtime.forward(x)
+        quick = self._runtime.is_quick(x)
+        with Recorder(axes, self._plan.head, quick=quick) as recorder:
+            outputs = self._runtime.forward(x, quick=quick)
         if recorder.count != self._calls:
             raise ValueError(
                 "the layers that it runs depend on the input, so its neurons cannot be counted. "

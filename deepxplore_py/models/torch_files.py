@@ -50,10 +50,10 @@ def load_script(spec: ModelSpec, device: torch.device) -> Runtime:
 class ScriptRuntime(TorchRuntime):
     """TorchScript hides its calls from Python, so a recording of one run stands in for them."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *, quick: bool = False) -> Tensor:
         # The optimiser rewrites the graph after a few calls, which changes the rounding.
         with torch.jit.optimized_execution(False):
-            return super().forward(x)
+            return super().forward(x, quick=quick)
 
     def tracer(self, x: Tensor, classifier: bool) -> Tracer:
         from torch.fx.experimental.proxy_tensor import make_fx

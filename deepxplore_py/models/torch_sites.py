@@ -4,6 +4,7 @@ A function mode sees modules, functional calls and exported graphs alike, and po
 before an in-place operation can overwrite it.
 """
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -15,6 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from deepxplore_py.models.layers import SOFTMAXES, Call
+from deepxplore_py.models.torch_kernels import KERNELS
 
 _ACTIVATION = re.compile(
     "[cgs]?elu|(leaky_|p|r)?relu6?|glu|mish|silu|hardswish|threshold|softplus|softsign"
@@ -63,23 +65,26 @@ class Survey(TorchFunctionMode):
 class Recorder(TorchFunctionMode):
     """Pools the chosen calls, and keeps what goes into the head. Calls count as in a `Survey`."""
 
-    def __init__(self, axes: Mapping[int, int], head: int | None, quick: bool = False) -> None:
+    def __init__(self, axes: Mapping[int, int], head: int | None, *, quick: bool) -> None:
         super().__init__()
         self._axes, self._head, self._quick = axes, head, quick
         self.count = 0
+        self.replaced = False
+        """Whether a quicker kernel stood in for any call."""
         self.pooled: list[Tensor] = []
         self.logits: Tensor | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = _name(func), kwargs or {}
-        if not _is_site(name, args, kwargs):
-            return func(*args, **kwargs)
-        if self.count == self._head:
+        is_site = _is_site(name, args, kwargs)
+        if is_site and self.count == self._head:
             self.logits = _argument(args, kwargs).clone()
-        if self._quick and name == "max_pool2d":
-            result = _quick_max_pool(func, args, kwargs)
-        else:
-            result = func(*args, **kwargs)
+        kernel = KERNELS.get(name) if self._quick and "indices" not in func.__name__ else None
+        result = kernel(*args, **kwargs) if kernel else None
+        self.replaced |= result is not None
+        result = func(*args, **kwargs) if result is None else result
+        if not is_site:
+            return result
         if self.count in self._axes:
             self.pooled += pool(_tensor(result), self._axes[self.count])
         self.count += 1
@@ -92,51 +97,47 @@ def pool(output: Tensor, axis: int = 1) -> tuple[Tensor, Tensor, Tensor]:
         values = output.float().reshape(len(output), -1).clone()
         return values, values.amin(1, keepdim=True), values.amax(1, keepdim=True)
     values = output.float().movedim(axis, -1).flatten(1, -2)
-    # The clone is for the backward pass, since the model may yet overwrite the output.
-    return _Pool.apply(values.clone()) if torch.is_grad_enabled() else _Pool.forward(values)
+    if torch.is_grad_enabled():
+        return _Pool.apply(values)[:3]
+    return values.mean(1), values.amin((1, 2))[:, None], values.amax((1, 2))[:, None]
 
 
 class _Pool(torch.autograd.Function):
-    """Pools (N, positions, channels), with a backward pass that avoids slow boolean masks."""
+    """Pools (N, positions, channels). It keeps only where the extremes are, since the model may
+    yet overwrite the values."""
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return values.mean(1), values.amin((1, 2))[:, None], values.amax((1, 2))[:, None]
+    def forward(values: Tensor) -> tuple[Tensor, ...]:
+        flat = values.flatten(1)
+        places = torch.cat([_place(flat, least=True), _place(flat, least=False)], 1)
+        return values.mean(1), flat.gather(1, places[:, :1]), flat.gather(1, places[:, 1:]), places
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor], output: tuple[Tensor, ...]) -> None:
-        ctx.save_for_backward(*inputs, *output[1:])
+        ctx.positions = inputs[0].shape[1]
+        ctx.save_for_backward(output[3])
 
     @staticmethod
-    def backward(ctx: Any, *slopes: Tensor) -> Tensor:
-        values, *bounds = ctx.saved_tensors
-        result = slopes[0][:, None] / values.shape[1]
-        for bound, slope, side in zip(bounds, slopes[1:], (1, -1), strict=True):
-            reached = (values - bound[:, None]).sign_().sub_(side)  # 0 where it is not.
-            share = slope[:, None] / reached.sum((1, 2), keepdim=True)
-            result = reached.mul_(share).add_(result)
-        return result
+    def backward(ctx: Any, mean: Tensor, low: Tensor, high: Tensor, _: Tensor) -> Tensor:
+        flat = (mean / ctx.positions).repeat(1, ctx.positions)
+        flat.scatter_add_(1, ctx.saved_tensors[0], torch.cat([low, high], 1))
+        return flat.unflatten(1, (ctx.positions, -1))
 
 
-def _quick_max_pool(func: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
-    """The same values as a 2x2 max-pool, whose CPU kernel is slow on few channels."""
-    x = _argument(args, kwargs)
-    given = dict(zip(("kernel_size", "stride", "padding", "dilation"), args[1:], strict=False))
-    options = {"padding": 0, "dilation": 1, **given, **kwargs}
-    sides = [
-        options["kernel_size"],
-        options.get("stride") or 2,
-        options["padding"],
-        options["dilation"],
-    ]
-    plain = all(side in (n, (n, n), [n, n]) for side, n in zip(sides, (2, 2, 0, 1), strict=True))
-    even = x.is_floating_point() and x.ndim == 4 and x.shape[2] % 2 == x.shape[3] % 2 == 0
-    if not plain or not even or "indices" in func.__name__:
-        return func(*args, **kwargs)
-    x = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
-    return torch.maximum(x[..., ::2], x[..., 1::2])
+def _place(flat: Tensor, *, least: bool) -> Tensor:
+    """Each row's argmin or argmax. Those are slow, so they see only a summary and one block."""
+    extreme, find = (torch.amin, torch.argmin) if least else (torch.amax, torch.argmax)
+    blocks = flat.unflatten(1, (-1, _side(flat.shape[1])))
+    block = find(extreme(blocks, 2), 1, keepdim=True)
+    return block * blocks.shape[2] + find(blocks.take_along_dim(block[..., None], 1), 2)
+
+
+@lru_cache(maxsize=256)
+def _side(length: int) -> int:
+    """The least divisor that is at least the square root."""
+    return length // max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
 
 
 def _argument(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Tensor:
