@@ -11,6 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+SOFTNESS = 0.25
+"""A class that trails the nearest by this share of the margin pulls 1/e as hard."""
+
 
 class Oracle(ABC):
     @property
@@ -47,6 +50,10 @@ class Oracle(ABC):
     @abstractmethod
     def margin(self, outputs: Tensor, aim: Tensor) -> Tensor:
         """What the search descends: it is negative once a model has left its answer."""
+
+    def soft_margin(self, outputs: Tensor, aim: Tensor) -> Tensor:
+        """The margin, in the form whose gradient is the best guide."""
+        return self.margin(outputs, aim)
 
     @abstractmethod
     def score(self, outputs: Tensor, aim: Tensor) -> Tensor:
@@ -130,6 +137,15 @@ class Labels(Oracle):
         nearest = outputs.detach().scatter(1, label, -torch.inf).argmax(1, keepdim=True)
         pair = outputs.gather(1, torch.cat([label, torch.where(rival < 0, nearest, rival)], 1))
         return pair[:, 0] - pair[:, 1]
+
+    def soft_margin(self, outputs: Tensor, aim: Tensor) -> Tensor:
+        """Far from the boundary, the nearest class need not be the easiest: all near ones pull."""
+        label, rival = aim[:, :1], aim[:, 1:]
+        rest = outputs.detach().scatter(1, label, -torch.inf)
+        lead = outputs.detach().gather(1, label) - rest.amax(1, keepdim=True)
+        weights = (rest / (SOFTNESS * lead.abs().clamp_min(0.1))).softmax(1)
+        chosen = torch.arange(outputs.shape[1], device=outputs.device) == rival
+        return -(outputs * torch.where(rival < 0, weights, chosen).scatter_(1, label, -1)).sum(1)
 
     def score(self, outputs: Tensor, aim: Tensor) -> Tensor:
         return outputs.gather(1, aim[:, :1])[:, 0]

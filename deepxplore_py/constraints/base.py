@@ -90,6 +90,10 @@ class Constraint(ABC):
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         """Candidates that lower a function with this gradient."""
 
+    def ahead(self, index: int, left: int) -> float:
+        """How many times the gain of step `index` may come from the `left` steps after it."""
+        return left
+
     @abstractmethod
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
         """One step up the gradient by the DeepXplore paper's rule."""

@@ -38,6 +38,9 @@ class Linf(Constraint):
         x = linf_step(units(edits.x), units(seeds), gradient, -stride, self.levels / LEVELS)
         return Edits(pixels(x * LEVELS), edits.params)
 
+    def ahead(self, index: int, left: int) -> float:
+        return min(left, 4.5 * 0.6**index)  # Four steps use up the budget.
+
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
         return self._within(seeds, rng.round(edits.x + size * unit_rms(gradient)))
 

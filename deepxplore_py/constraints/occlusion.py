@@ -43,6 +43,9 @@ class Occlusion(Constraint):
         stride //= 2 if step.index == 0 and step.restart else 1
         return self._add(edits, self.squares.cut(gradient, edits.params[:, 0]).sign() * -stride)
 
+    def ahead(self, index: int, left: int) -> float:
+        return min(left, 2.5 * 0.4**index)  # The pixels reach black or white within a few steps.
+
     def _place(self, seeds: Tensor, gradient: Tensor, step: Step) -> Edits:
         gain = (gradient * units(seeds)).sub_(gradient.clamp_max(0))
         places = self.squares.best(gain, step.choices, step.rng if step.restart else None)

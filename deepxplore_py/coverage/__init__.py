@@ -1,6 +1,6 @@
 """Criteria for how much of a model a set of inputs exercises."""
 
-from deepxplore_py.coverage.base import Coverage
+from deepxplore_py.coverage.base import Coverage, reaches
 from deepxplore_py.coverage.deepgauge import (
     BoundaryCoverage,
     Profile,
@@ -18,4 +18,5 @@ __all__ = [
     "SectionCoverage",
     "StrongActivationCoverage",
     "TopKCoverage",
+    "reaches",
 ]

@@ -9,6 +9,11 @@ from torch import Tensor
 from deepxplore_py.models.base import Activations, Layer
 
 
+def reaches(covered: int, total: int, target: float) -> bool:
+    """Whether a coverage target is met. A model without neurons meets any."""
+    return not total or covered / total >= target
+
+
 class Coverage(ABC):
     """What a set of inputs has exercised in one model, whatever their order and batching.
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from deepxplore_py.coverage import reaches
 from deepxplore_py.runs.records import Manifest
 
 
@@ -18,7 +19,7 @@ def verdict(manifest: Manifest) -> str:
         return f"No disagreement was found on the {seeds.replace('they', 'the models')}."
     subject = "The model's answer changes" if alone else "The models can be made to disagree"
     return (
-        f"{subject} on {summary.seeds_with_findings:,} of the {seeds} ({summary.rate:.0%}): "
+        f"{subject} on {summary.seeds_with_findings:,} of the {seeds} ({summary.rate:.1%}): "
         f"{summary.found:,} finding{'s' * (summary.found != 1)}."
     )
 
@@ -43,9 +44,9 @@ def summarise(manifest: Manifest, folder: Path) -> str:
     lines += ["", *table(["Constraint", "Found", "Yield", "Proved", "Unknown"], constraints)]
     lines += ["", *_models(manifest), ""]
     if (target := manifest.settings.get("coverage_target")) and manifest.progress is None:
-        reached = all(model.covered >= target * model.total - 1e-9 for model in manifest.coverage)
+        reached = all(reaches(model.covered, model.total, target) for model in manifest.coverage)
         lines.append(
-            f"The coverage target of {target:.0%} was {'' if reached else 'not '}reached; "
+            f"The coverage target of {target * 100:g}% was {'' if reached else 'not '}reached; "
             f"{summary.coverage_inputs:,} inputs were saved for covering new neurons."
         )
     seconds = manifest.seconds

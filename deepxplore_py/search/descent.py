@@ -1,42 +1,25 @@
 """Push one model over its decision boundary, and see whether the others follow."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor
 
 from deepxplore_py.constraints import Edits, Step
 from deepxplore_py.constraints.base import per_row, unit_rms
+from deepxplore_py.data import units
 from deepxplore_py.models import Activations
 from deepxplore_py.search.hunt import Hunt, where
 from deepxplore_py.search.lure import Lure, choose_lure
 from deepxplore_py.search.split import split
 
 MOMENTUM = 0.75
-NEAR = 0.15
-"""A share of the median margin, within which a descent goes on whatever its pace."""
+LUCK = 0.05
+"""A share of the median margin by which a step may outdo the one before."""
 
 
-def advance(
-    hunt: Hunt,
-    seeds: Tensor,
-    edits: Edits,
-    gradient: Tensor,
-    step: Step,
-    measure: Callable[[Tensor, Tensor], Tensor],
-) -> tuple[Edits, Tensor | None]:
-    """One step down a gradient. Where the constraint offers a choice, `measure(rows, x)` decides.
-
-    Returns the new edits, and their measure if it was taken.
-    """
-    candidates = hunt.constraint.propose(seeds, edits, gradient, step)
-    choices = len(candidates) // len(edits)
-    if choices == 1:
-        return candidates, None
-    rows = torch.arange(len(edits), device=seeds.device)
-    least, choice = measure(rows.repeat_interleave(choices), candidates.x).view(-1, choices).min(1)
-    return candidates[rows * choices + choice], least
+def best_of(values: Tensor, count: int) -> Tensor:
+    """For each of `count` rows, whose candidates stand in a row, the one with the least value."""
+    choices = values.view(count, -1)
+    return choices.argmin(1) + torch.arange(0, len(values), choices.shape[1], device=values.device)
 
 
 class Descent:
@@ -60,41 +43,56 @@ class Descent:
         self._inside = hunt.constraint.start(self.seeds)
         self._outside = hunt.constraint.start(self.seeds)
 
-    def run(self, steps: int, choices: int) -> None:
+    def run(self, steps: int, choices: int, patience: float) -> None:
         hunt = self.hunt
         live = torch.arange(len(self.rows), device=self.rows.device)
         edits, margin = hunt.constraint.start(self.seeds), self.start
-        direction = self._steer(live, edits.x)[1]
+        direction = torch.zeros((), device=live.device)
         for index in range(steps):
-            before, previous, left = edits, margin, steps - index - 1
+            before, previous, gradient = edits, margin, self._steer(live, edits.x)
+            follows = hunt.constraint.dense and index > 1
+            direction = gradient.add(direction, alpha=MOMENTUM) if follows else gradient
             step = Step(index, self.restart, choices, hunt.rng)
-            measure = partial(self._margin, live)
-            edits, measured = advance(hunt, self.seeds[live], edits, direction, step, measure)
-            gradient = None
-            if measured is not None:
-                margin = measured
-            elif left:  # The next step's gradient brings this step's margin for free.
-                margin, gradient = self._steer(live, edits.x)
-            else:
-                margin = measure(slice(None), edits.x)
-            going = self._review(live, before, edits, previous, margin)
-            going = where(going & self._within_reach(previous, margin, left) if index else going)
-            if not left or not len(going):
+            edits, scores, margin = self._advance(live, edits, direction, step)
+            going = self._review(live, before, edits, scores, previous, margin)
+            if index and self.partner is None and hunt.oracle.edge is not None:
+                # A step that overshot, or met a dead neuron, gains less than the next one may.
+                promised = (gradient * (units(before.x) - units(edits.x))).flatten(1).sum(1)
+                pace = promised.maximum(previous - margin).clamp_min(0)
+                ahead = patience * hunt.constraint.ahead(index, steps - index - 1)
+                going &= margin <= ahead * (pace + LUCK * self.start.median())
+            going = where(going)
+            if not len(going):
                 break
             live, edits, margin = live[going], edits[going], margin[going]
-            gradient = self._steer(live, edits.x)[1] if gradient is None else gradient[going]
-            if hunt.constraint.dense and index:
-                gradient.add_(direction[going], alpha=MOMENTUM)
-            direction = gradient
+            direction = direction[going]
 
         rows = where(self.overshot & ~hunt.found[self.rows])
         inside, outside = self._inside[rows], self._outside[rows]
         split(hunt, self.rows[rows], inside, outside, self.lead, self.aim[rows])
 
+    def _advance(
+        self, live: Tensor, edits: Edits, gradient: Tensor, step: Step
+    ) -> tuple[Edits, Tensor, Tensor]:
+        """One step down the gradient, with the lead's scores and margin there."""
+        hunt = self.hunt
+        candidates = hunt.constraint.propose(self.seeds[live], edits, gradient, step)
+        tried = live.repeat_interleave(len(candidates) // len(live))
+        scores = hunt.panel.ask_one(self.lead, candidates.x)
+        margin = hunt.oracle.margin(scores, self.aim[tried])
+        best = slice(None) if len(tried) == len(live) else best_of(margin, len(live))
+        return candidates[best], scores[best], margin[best]
+
     def _review(
-        self, live: Tensor, before: Edits, edits: Edits, previous: Tensor, margin: Tensor
+        self,
+        live: Tensor,
+        before: Edits,
+        edits: Edits,
+        led: Tensor,
+        previous: Tensor,
+        margin: Tensor,
     ) -> Tensor:
-        """Ask all models wherever the lead has crossed. Returns which rows go on."""
+        """Ask the other models wherever the lead has crossed. Returns which rows go on."""
         hunt = self.hunt
         self.lowest[live] = self.lowest[live].minimum(margin)
         going = torch.ones_like(margin, dtype=torch.bool)
@@ -102,7 +100,7 @@ class Descent:
         if not len(asked):
             return going
         rows = self.rows[live[asked]]
-        scores = hunt.submit(rows, edits[asked])
+        scores = hunt.submit(rows, edits[asked], (self.lead, led[asked]))
         going[asked] = ~hunt.found[rows]
         if hunt.oracle.edge is None or len(hunt.panel.models) == 1:
             return going
@@ -118,20 +116,11 @@ class Descent:
             going[together] = False
         return going
 
-    def _within_reach(self, previous: Tensor, margin: Tensor, left: int) -> Tensor:
-        """Where the boundary is near, or the steps that are left would reach it at this pace."""
-        if self.partner is not None or self.hunt.oracle.edge is None:
-            return torch.ones_like(margin, dtype=torch.bool)
-        return margin <= left * (previous - margin).clamp_min(0) + NEAR * self.start.median()
-
-    def _margin(self, live: Tensor, rows: Tensor | slice, x: Tensor) -> Tensor:
-        return self.hunt.oracle.margin(self.hunt.panel.ask_one(self.lead, x), self.aim[live[rows]])
-
-    def _steer(self, live: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The lead's margin, and the gradient to descend."""
+    def _steer(self, live: Tensor, x: Tensor) -> Tensor:
+        """The gradient to descend."""
         margin, gradient = self._gradient(self.lead, live, x, self.lure)
         if self.partner is None:
-            return margin, gradient
+            return gradient
         other_margin, other = self._gradient(self.partner, live, x, None)
         # Similar models have similar gradients. What parts them is the small difference, so it
         # gets as much weight as the move towards the boundary that they share.
@@ -139,7 +128,7 @@ class Descent:
         if self.hunt.oracle.edge is not None:
             side = (margin.sign() + other_margin.sign()) / 2
             direction += per_row(side, x) * unit_rms(gradient + other)
-        return margin, direction
+        return direction
 
     def _gradient(
         self, model: int, live: Tensor, x: Tensor, lure: Lure | None
@@ -147,7 +136,7 @@ class Descent:
         oracle, aim = self.hunt.oracle, self.aim[live]
 
         def objective(rows: slice, logits: Tensor, neurons: Activations | None) -> Tensor:
-            margin = oracle.margin(logits, aim[rows])
+            margin = oracle.soft_margin(logits, aim[rows])
             if lure is None or neurons is None:
                 return margin
             # In proportion to the margin, so that λ2 means the same at any scale of logits.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.constraints import Constraint, Edits, Family, Rng
-from deepxplore_py.coverage import NeuronCoverage
+from deepxplore_py.coverage import NeuronCoverage, reaches
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Activations, Model
 from deepxplore_py.search.blind import random
@@ -57,6 +57,7 @@ class Engine:
     def __init__(self, models: Sequence[Model], settings: Settings, probe: Tensor) -> None:
         """`probe` is a few raw seeds, on which to see whose gradients are of use."""
         self.settings = settings
+        _keep_freed_memory()
         self.panel = Panel(models, settings.oracle, probe)
         if settings.coverage_target and not any(record.neurons for record in self.new_coverage()):
             raise UsageError("None of these models shows its neurons. Drop --coverage-target.")
@@ -117,7 +118,11 @@ class Engine:
 
     def short_of_target(self, coverage: Sequence[NeuronCoverage]) -> list[int]:
         target = self.settings.coverage_target or 0
-        return [i for i, c in enumerate(coverage) if c.covered.sum() < target * c.neurons - 1e-9]
+        return [
+            model
+            for model, record in enumerate(coverage)
+            if not reaches(int(record.covered.sum()), record.neurons, target)
+        ]
 
     def _explore(self, hunt: Hunt, *, restart: bool) -> Iterator[tuple[Tensor, Edits]]:
         if self.settings.strategy == "paper":
@@ -145,6 +150,13 @@ class Engine:
             raise AssertionError(f"{hunt.constraint.spec} made an edit that is over its budget.")
         scores, neurons = self.panel.observe(edits.x)
         return Hits(rows, edits, scores, hunt.oracle.gap(scores, hunt.seeds.scores[rows])), neurons
+
+
+def _keep_freed_memory() -> None:
+    """Without this, each batch's memory goes back to the system, and faulting it in takes a tenth
+    of the time. glibc keeps twice the largest block that it has freed, for blocks up to 32 MiB.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def _select(hits: Hits, chosen: Tensor) -> Hits:

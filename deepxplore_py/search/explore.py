@@ -5,7 +5,7 @@ from torch import Tensor
 
 from deepxplore_py.constraints import Edits, Step
 from deepxplore_py.models import Activations
-from deepxplore_py.search.descent import advance
+from deepxplore_py.search.descent import best_of
 from deepxplore_py.search.hunt import Hunt
 from deepxplore_py.search.lure import Lure, choose_lure
 
@@ -42,14 +42,15 @@ def _raise(hunt: Hunt, model: int, rows: Tensor, lure: Lure, *, restart: bool) -
         assert neurons is not None
         return loss(everyone[part], logits, neurons.scaled())
 
-    def measure(part: Tensor, x: Tensor) -> Tensor:
-        outputs, neurons = hunt.panel.observe_one(model, x)
-        return loss(part, outputs, neurons.scaled()[:, lure.first :])
-
     edits, direction = hunt.constraint.start(seeds), torch.zeros((), device=rows.device)
     for index in range(hunt.constraint.steps):
         gradient = hunt.panel.gradient(model, edits.x, objective, lure.layer)[1]
         direction = gradient + direction / 2 if hunt.constraint.dense else gradient
         step = Step(index, restart, CHOICES, hunt.rng)
-        edits, _ = advance(hunt, seeds, edits, direction, step, measure)
+        edits = hunt.constraint.propose(seeds, edits, direction, step)
+        if len(edits) > len(rows):
+            tried = everyone.repeat_interleave(len(edits) // len(rows))
+            outputs, neurons = hunt.panel.observe_one(model, edits.x)
+            losses = loss(tried, outputs, neurons.scaled()[:, lure.first :])
+            edits = edits[best_of(losses, len(rows))]
     return edits

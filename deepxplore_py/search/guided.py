@@ -1,8 +1,11 @@
 """The default strategy: which model to push on which seed, and then how to shrink the change."""
 
 from dataclasses import dataclass
+from itertools import count
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from deepxplore_py.constraints import Family
 from deepxplore_py.oracles import Values
@@ -21,6 +24,8 @@ class Plan:
     stretch: int
     """How many times a constraint's usual number of steps a descent may take."""
     choices: int
+    patience: float
+    """A descent is given up once its boundary is this many times as far as it may yet get."""
     reach: float
     """A seed is given up once no model has come this near to its boundary."""
     fatigue: float
@@ -28,8 +33,8 @@ class Plan:
 
 
 PLANS = {
-    "default": Plan(attempts=5, stretch=1, choices=3, reach=0.4, fatigue=0.1),
-    "thorough": Plan(attempts=40, stretch=2, choices=8, reach=1.0, fatigue=0.03),
+    "default": Plan(attempts=5, stretch=1, choices=3, patience=1, reach=0.4, fatigue=0.1),
+    "thorough": Plan(attempts=40, stretch=2, choices=8, patience=6, reach=1.0, fatigue=0.03),
 }
 FRESH_HOPE = 1.3
 """The margin that an untried model is expected to lose. Seed margins say little, so it is large."""
@@ -65,22 +70,26 @@ def _flip_labels(hunt: Hunt) -> None:
     tries = torch.zeros_like(margins, dtype=torch.long)
     paired = torch.zeros_like(hunt.found)
 
-    for attempt, spent in enumerate(range(0, budget, steps)):
+    for turn in count():
         retried = lowest.clamp_min(0) + plan.fatigue * tries
         outlooks = torch.where(tries == 0, lowest - FRESH_HOPE, retried)
-        outlook, leads = (outlooks if attempt else outlooks + handicap).min(1)
-        wanted = ~hunt.found & ((outlook < plan.reach) | (attempt == 0))
+        spent = tries.sum(1) * steps
+        outlook, leads = (outlooks + handicap * (spent == 0)[:, None]).min(1)
+        wanted = ~hunt.found & (spent < budget) & ((outlook < plan.reach) | (spent == 0))
+        if not wanted.any():
+            break
         restarts = tries.gather(1, leads[:, None])[:, 0] > 0
-        teams = torch.stack([leads, paired, restarts], 1)
-        for team in teams[wanted].unique(dim=0):
-            rows = where(wanted & (teams == team).all(1))
-            lead, with_partner, restart = team.tolist()
-            partner = _partner(steering, lead, attempt) if with_partner else None
-            descent = Descent(hunt, rows, steering[lead], partner, attempt if restart else 0)
-            descent.run(min(steps, budget - spent), plan.choices)
-            lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / typical[lead])
-            tries[rows, lead] += 1
-            paired[rows] |= descent.overshot
+        teams = torch.stack([leads, paired, restarts, (budget - spent).clamp_max(steps)], 1)
+        # A call on a few seeds costs nearly as much as a full one, so small teams wait and grow.
+        team = _largest(teams[wanted])
+        rows = where(wanted & (teams == team).all(1))
+        lead, with_partner, restart, length = team.tolist()
+        partner = _partner(steering, lead, turn) if with_partner else None
+        descent = Descent(hunt, rows, steering[lead], partner, turn if restart else 0)
+        descent.run(length, plan.choices, plan.patience)
+        lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / typical[lead])
+        tries[rows, lead] += 1
+        paired[rows] |= descent.overshot
 
     if not hunt.settings.max_iterations:
         lead = int(sizes.argmin())
@@ -99,7 +108,13 @@ def _push_outputs(hunt: Hunt) -> None:
             return
         rank, lead = divmod(attempt, len(steering))
         descent = Descent(hunt, rows, steering[lead], _partner(steering, lead, rank), rank)
-        descent.run(min(steps, budget - spent), plan.choices)
+        descent.run(min(steps, budget - spent), plan.choices, plan.patience)
+
+
+def _largest(teams: Tensor) -> Tensor:
+    """The commonest row."""
+    kinds, sizes = np.unique(teams.cpu().numpy(), axis=0, return_counts=True)
+    return teams.new_tensor(kinds[sizes.argmax()])
 
 
 def _partner(steering: list[int], lead: int, turn: int) -> int | None:

@@ -55,10 +55,20 @@ class Hunt:
         self.found[rows] = True
         self.best[rows] = edits
 
-    def submit(self, rows: Tensor, edits: Edits) -> Tensor:
-        """Judge one edit for each of these seeds, and keep the findings. Returns the scores."""
-        scores, gap = self.judge(rows, edits.x)
-        splits = where(self.oracle.splits(gap))
+    def submit(self, rows: Tensor, edits: Edits, led: tuple[int, Tensor] | None = None) -> Tensor:
+        """Judge one edit for each of these seeds, and keep the findings. Returns the scores.
+
+        `led` is a model and its scores, if they are known. Once two models make a finding, the rest
+        are not asked about it, and repeat those scores.
+        """
+        lead, known = led or (0, self.panel.ask_one(0, edits.x))
+        count, seed_scores = len(self.panel.models), self.seeds.scores[rows]
+        scores = known[:, None].repeat(1, count, 1)
+        splits = self.oracle.splits(self.oracle.gap(scores, seed_scores))
+        for model in (*range(lead), *range(lead + 1, count)):
+            asked = where(~splits)
+            scores[asked, model] = self.panel.ask_one(model, edits.x[asked])
+            splits = self.oracle.splits(self.oracle.gap(scores, seed_scores))
         self.keep(rows[splits], edits[splits])
         return scores
 

@@ -26,7 +26,9 @@ def split(hunt: Hunt, rows: Tensor, inside: Edits, outside: Edits, lead: int, ai
         edits = hunt.constraint.blend(hunt.seeds.x[rows], inside, outside, share, hunt.rng)
         if edits is None:
             return
-        margin = oracle.margin(hunt.submit(rows, edits)[:, lead], aim)
+        scores = hunt.panel.ask_one(lead, edits.x)
+        hunt.submit(rows, edits, (lead, scores))
+        margin = oracle.margin(scores, aim)
         going = where(~hunt.found[rows])
         if not len(going):
             return
@@ -40,5 +42,5 @@ def split(hunt: Hunt, rows: Tensor, inside: Edits, outside: Edits, lead: int, ai
             slope = (oracle.margin(near, aim) - oracle.margin(far, aim)).clamp_min(edge)
         else:
             slope = slope[going]
-        wanted = (-1) ** index * edge * (0.6 + hunt.rng.uniform(len(rows)))
+        wanted = (-1) ** index * edge * (0.5 + hunt.rng.uniform(len(rows)) ** 3)
         share = (share + (margin - wanted) / slope).clamp(0, 1)
