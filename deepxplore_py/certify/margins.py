@@ -22,8 +22,8 @@ _SCOUTING_STEPS = 3
 _MOST_RIVALS = 4
 _QUICK_RIVALRY = 2.0
 """A quick search scouts no class that trails by more than this many times the runner-up's gap."""
-_QUICK_ANGLE = 0.1
-"""It stops where the slope is within this angle of the change, which leaves about 0.5% to gain."""
+_ANGLE, _QUICK_ANGLE = 0.03, 0.1
+"""A search ends where the slope is within this angle of the change. Half its square is lost."""
 _FAR_LEAD = 1.0
 _OVERTIME = 6
 """More steps for an input whose label has never flipped, and still leads by `_FAR_LEAD` logits."""
@@ -62,9 +62,8 @@ def margins(
 ) -> Margins:
     """For each input of a batch, a nearby one with another label. Pixels stay within 0..1.
 
-    "projection" slides along the boundary toward the input, with `steps` gradient calls, and a
-    few more for an input that is still far from it. With `quick`, each input takes only as many
-    as promise a gain.
+    "projection" slides along the boundary toward the input, with at most `steps` gradient calls,
+    and a few more for an input that is still far from it. `quick` settles for about 0.5% more.
     "deepfool" stops where it first crosses, after at most `steps` rounds of one call per class.
     """
     if norm not in _LAST_PULL or method not in ("projection", "deepfool") or steps < 1:
@@ -242,7 +241,7 @@ def _project(search: _Search, scores: Tensor, steps: int, quick: bool) -> Tensor
     count = max(1, min(steps // (3 * scouting), _MOST_RIVALS, search.model.outputs - 1))
     sliding = steps - count * scouting - len(landings)
     tick = 1.0001 / (scouting + sliding)  # So that rounding leaves no clock short of its end.
-    pace = _Pace(tick, _QUICK_ANGLE if quick else 0.0)
+    pace = _Pace(tick, _QUICK_ANGLE if quick else _ANGLE)
 
     own = search.own()
     leads = (scores.amax(1, keepdim=True) - scores).masked_fill(own, math.inf)
