@@ -54,8 +54,6 @@ def least_gaps(
     Without `linear`, only intervals are propagated. `rounding` times the largest sum in the region
     is taken off, for a runtime whose errors grow with its values. NaN stands for no bound.
     """
-    # Once glibc has freed a block this large, it reuses smaller ones without page faults.
-    torch.empty(30 << 20, dtype=torch.uint8)
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         bounds, output = _Bounds(graph, region, linear), graph.nodes[-1]
         gaps = bounds.known[output].lower[label] - bounds.known[output].upper

@@ -37,6 +37,9 @@ def load_models(
     if not listed:
         raise UsageError("No model was given. Name one with -m MODEL.")
     device = usable_device(device)
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each
+    # batch faults its memory in anew, which takes a tenth of a small model's time.
+    torch.empty(31 << 20, dtype=torch.uint8)
     specs = [source if isinstance(source, Model) else _as_spec(source) for source in listed]
     return [
         _renamed(spec, name)

@@ -57,7 +57,6 @@ class Engine:
     def __init__(self, models: Sequence[Model], settings: Settings, probe: Tensor) -> None:
         """`probe` is a few raw seeds, on which to see whose gradients are of use."""
         self.settings = settings
-        _keep_freed_memory()
         self.panel = Panel(models, settings.oracle, probe)
         if settings.coverage_target and not any(record.neurons for record in self.new_coverage()):
             raise UsageError("None of these models shows its neurons. Drop --coverage-target.")
@@ -150,13 +149,6 @@ class Engine:
             raise AssertionError(f"{hunt.constraint.spec} made an edit that is over its budget.")
         scores, neurons = self.panel.observe(edits.x)
         return Hits(rows, edits, scores, hunt.oracle.gap(scores, hunt.seeds.scores[rows])), neurons
-
-
-def _keep_freed_memory() -> None:
-    """Without this, each batch's memory goes back to the system, and faulting it in takes a tenth
-    of the time. glibc keeps twice the largest block that it has freed, for blocks up to 32 MiB.
-    """
-    torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def _select(hits: Hits, chosen: Tensor) -> Hits:
