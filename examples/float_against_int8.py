@@ -35,7 +35,6 @@ with tempfile.TemporaryDirectory() as folder:
             digits,
             num_seeds=100,
             constraints=["linf:eps=0.1", "occlusion"],
-            min_gap=0.05,
             out=f"deepxplore-{build.stem}",
         )
         print(f"\nPyTorch against {build.name}\n\n{run}")

@@ -12,6 +12,7 @@ import torch
 from deepxplore_py import certify_inputs, demo, load_data
 from deepxplore_py.models.training import Recipe, fit
 from deepxplore_py.robust import lipschitz_mlp, margin_loss
+from deepxplore_py.runs.rounding import show_lower, show_upper
 
 
 def loss(network, x, y):
@@ -29,5 +30,6 @@ if __name__ == "__main__":
 
     for model in certify_inputs([network, demo.lenet5()], data.take(slice(held_out))).models:
         radius, margin = model.summary("radius").median, model.summary("margin").median
-        print(f"{model.name}: Lipschitz constant {model.lipschitz:.2f}")
-        print(f"  median L2 radius {radius:.2f} (proved), median margin {margin:.2f} (found)")
+        print(f"{model.name}: Lipschitz constant {show_upper(model.lipschitz)}")
+        print(f"  median L2 radius {show_lower(radius)} (proved)")
+        print(f"  median margin {show_upper(margin)} (found)")

@@ -12,7 +12,7 @@ from deepxplore_py.defaults import THRESHOLD
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def models(*, required: bool = True) -> Callable[[F], F]:
+def models(*, required: bool = True, several: bool = True) -> Callable[[F], F]:
     """-m, as `models`: a tuple of what `load_models` takes."""
     return click.option(
         "-m",
@@ -22,7 +22,7 @@ def models(*, required: bool = True) -> Callable[[F], F]:
         multiple=True,
         required=required,
         help="A model file or folder, file.py:factory, package.module:factory or hf:NAME, then "
-        "its settings after commas: net.h5,range=255. Repeat for each model.",
+        "its settings after commas: net.h5,range=255." + " Repeat for each model." * several,
     )
 
 

@@ -7,7 +7,7 @@ from deepxplore_py.cli.config import ModelType
 
 
 @click.command("audit")
-@options.models()
+@options.models(several=False)
 @options.data("--data", "Labelled training data")
 @click.option(
     "--reference",
