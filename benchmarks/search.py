@@ -43,16 +43,18 @@ def median_speed(card: Scorecard, constraint: str, framework: str = "torch") -> 
     return runs[0], statistics.median(map(speed, runs))
 
 
-def timed(peer: Callable[..., int]) -> tuple[int, float]:
-    arguments = networks(), seeds().x.transpose(0, 3, 1, 2).copy()
-    start = time.perf_counter()
-    found = peer(*arguments)
-    return found, found / (time.perf_counter() - start)
+def timed(peer: Callable[..., int], repeats: int = REPEATS) -> tuple[int, float]:
+    arguments, seconds = (networks(), seeds().x.transpose(0, 3, 1, 2).copy()), []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        found = peer(*arguments)
+        seconds.append(time.perf_counter() - start)
+    return found, found / statistics.median(seconds)
 
 
 @cache
 def enumeration() -> tuple[int, float]:
-    return timed(partial(peers.enumerate_lighting, levels=76))
+    return timed(partial(peers.enumerate_lighting, levels=76), repeats=1)
 
 
 def recheck(card: Scorecard, run: Run) -> None:
@@ -67,8 +69,8 @@ def default(card: Scorecard) -> None:
     art_fixed = timed(partial(peers.masked_pgd, side=10, fixed=True))
     agreed = random.summary.agreed
     for constraint, least, peer, (peer_found, peer_speed), ratio in [
-        (FREE, 0.80, "ART", art_free, 4),
-        (FIXED, 0.75, "ART", art_fixed, 3),
+        (FREE, 0.80, "ART", art_free, 10),
+        (FIXED, 0.75, "ART", art_fixed, 10),
         (BLACKOUT, 0.70, "random", (random.summary.found, speed(random)), 20),
         (LIGHTING, 0.99 * enumeration()[0] / agreed, "enumeration", enumeration(), 10),
     ]:
