@@ -153,10 +153,13 @@ class TensorFlowTracer(Tracer):
 
     def gradient(self, x: Tensor, loss: Loss, layer: int | None) -> tuple[Tensor, Tensor]:
         self._loss, self._device, self._failure = loss, x.device, None
+        threads, self._narrowed = torch.get_num_threads(), False
         if layer is None:
             logits, gradient = self._plain(x)
         else:
             logits, gradient = self._guided(x, self._choices[layer])
+        if self._narrowed:
+            torch.set_num_threads(threads)  # For this thread, and those that start later.
         if self._failure:
             raise self._failure
         return logits.to(x.device), gradient.to(x.device)
@@ -201,6 +204,11 @@ class TensorFlowTracer(Tracer):
         return [logits, tf.convert_to_tensor(gradient)]
 
     def _slopes(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        # This runs on one of TensorFlow's threads. If it started an OpenMP team, there would be
+        # more of those threads than cores, which slows torch for as long as the process lives.
+        if torch.get_num_threads() > 1:
+            torch.set_num_threads(1)
+            self._narrowed = True
         try:
             values = [torch.tensor(a, device=self._device, requires_grad=True) for a in arrays]
             with torch.enable_grad():

@@ -58,7 +58,10 @@ class Panel:
         """
         threads = torch.get_num_threads()
         foreign = sum(model.framework != "torch" for model in self.whiteboxes.values())
-        torch.set_num_threads(1 if 2 * foreign > len(self.whiteboxes) else threads)
+        if threads == 1 or 2 * foreign <= len(self.whiteboxes):
+            yield  # Even setting the same number would empty torch's cache of kernels.
+            return
+        torch.set_num_threads(1)
         try:
             yield
         finally:
@@ -87,7 +90,8 @@ class Panel:
 
     def observe(self, x: Tensor) -> tuple[Tensor, tuple[Activations, ...]]:
         """`ask`, and each model's neurons."""
-        answers = [self.observe_one(model, x) for model in range(len(self.models))]
+        with self.sharing_cores():
+            answers = [self.observe_one(model, x) for model in range(len(self.models))]
         scores, neurons = zip(*answers, strict=True)
         return torch.stack(scores, 1), neurons
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from deepxplore_py.data import to_stored
+from deepxplore_py.data import load_data, to_stored
 from deepxplore_py.errors import ModelError
-from deepxplore_py.models import ModelSpec
+from deepxplore_py.models import ModelSpec, load_models
 
 keras = pytest.importorskip("keras")
 layers = keras.layers
@@ -95,3 +95,21 @@ def test_tensorflow_loads_without_its_banner(source):
     command = [sys.executable, "-c", script, source("keras")]
     result = subprocess.run(command, capture_output=True, text=True, env=env)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_the_objective_runs_on_one_thread_and_leaves_torch_as_it_was():
+    network = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+    rows = np.random.default_rng(0).normal(size=(16, 4))
+    seen, before = [], torch.get_num_threads()
+
+    def objective(rows, logits, neurons):
+        seen.append(torch.get_num_threads())
+        return logits[:, 0]
+
+    torch.set_num_threads(2)
+    try:
+        (model,) = load_models([network], load_data(rows))
+        model.gradient(torch.as_tensor(rows), objective)
+        assert (seen, torch.get_num_threads()) == ([1], 2)
+    finally:
+        torch.set_num_threads(before)
