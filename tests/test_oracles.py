@@ -47,3 +47,14 @@ def test_regression_rules(angles, apart, opposite):
     scores = torch.tensor(angles)[None, :, None]
     for oracle, expected in [(Values(0.2), apart), (Values(0.2, True), opposite)]:
         assert oracle.splits(oracle.gap(scores, scores)).item() == expected
+
+
+def test_the_soft_margin_is_pulled_by_all_near_classes_or_by_the_chosen_one():
+    oracle = Labels(0.01)
+    logits = torch.tensor([[9.0, 1.0, 1.0, -20.0, -1e30]], requires_grad=True)
+    slopes = [
+        torch.autograd.grad(oracle.soft_margin(logits, torch.tensor([[0, rival]])), logits)[0]
+        for rival in (-1, 3)
+    ]
+    expected = torch.tensor([[1, -0.5, -0.5, 0, 0], [1, 0, 0, -1, 0]])
+    torch.testing.assert_close(torch.cat(slopes), expected, rtol=0, atol=1e-4)

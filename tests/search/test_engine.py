@@ -163,3 +163,26 @@ def test_confirm_trusts_nothing_that_the_search_claims():
     hunt.keep(torch.tensor([0]), Edits(hunt.seeds.x + 185, hunt.best.params))
     with pytest.raises(AssertionError, match="over its budget"):
         engine.confirm(hunt)
+
+
+def test_no_more_models_are_asked_than_a_finding_needs():
+    engine, hunt = start([Threshold(0.4), Threshold(0.6), Threshold(0.8)], grey(50, 50), "linf")
+    hunt.found[:], before = False, engine.panel.tally.calls
+    # The second model parts from the first at 130, and only the third does at 180.
+    edits = hunt.constraint.start(load_data(grey(130, 180)).batch(slice(None)))
+    hunt.submit(torch.arange(2), edits)
+    assert hunt.found.all()
+    assert engine.panel.tally.calls - before == 2 + 3
+
+
+@pytest.mark.parametrize("most", [1, 4, 9])
+def test_no_seed_takes_more_steps_than_max_iterations(most):
+    models = [demo.lenet1(), demo.lenet4(), demo.lenet5()]
+    for row in range(4):
+        data = demo.digits().take(slice(row, row + 1))
+        x, constraint = data.batch(slice(None)), load_constraints("occlusion:size=3x3", data)[0]
+        steps, propose = [], constraint.propose
+        constraint.propose = lambda *given, s=steps, p=propose: s.append(given) or p(*given)
+        engine = Engine(load_models(models, data), Settings(max_iterations=most), x)
+        engine.hunt(engine.survey(x).seeds, constraint, 0)
+        assert 1 <= len(steps) <= most
