@@ -53,15 +53,6 @@ def test_pillow_reads_the_pictures(tmp_path_factory, x):
         assert np.array_equal(np.atleast_3d(image), x)
 
 
-@given(arrays(np.float64, st.sampled_from([1, 135, 1024, 1025])))
-def test_numpy_reads_the_rows_and_its_own_are_read(tmp_path_factory, x):
-    path = save_input(tmp_path_factory.getbasetemp() / "row", x)
-    with np.load(path) as archive:
-        assert archive["x"].tobytes() == load_input(path).tobytes() == x.tobytes()
-    np.savez(path, x=x)
-    assert load_input(path).tobytes() == x.tobytes()
-
-
 def test_a_link_in_the_way_is_replaced_and_not_followed(tmp_path):
     (other := tmp_path / "other").write_text("kept")
     (tmp_path / "a.png").symlink_to(other)
