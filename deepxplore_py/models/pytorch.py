@@ -24,7 +24,7 @@ from deepxplore_py.models.runtime import (
     padded,
     round_size,
 )
-from deepxplore_py.models.torch_sites import Recorder, Survey, pool
+from deepxplore_py.models.torch_sites import Recorder, Survey, Trial, pool
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -69,11 +69,11 @@ class TorchRuntime(Runtime):
         if self.batch:
             self._vmap = True
             self._vmap = self._still_gives(expected, x)
-        elif x.ndim == 4 and not x.is_cuda:
+        elif x.ndim == 4 and x.is_cpu:
             self._set_format(torch.channels_last)
             if not self._still_gives(expected, x):
                 self._set_format(torch.contiguous_format)
-            self._quick = self._gains_from_kernels(expected, x)
+            self._quick = self._gains_from_kernels(x)
 
     def run(self, x: Tensor) -> Tensor:
         quick = self.is_quick(x)
@@ -121,14 +121,21 @@ class TorchRuntime(Runtime):
     def _tensors(self) -> list[Tensor]:
         return [*self.module.parameters(), *self.module.buffers()]
 
-    def _gains_from_kernels(self, expected: Tensor, x: Tensor) -> bool:
-        """Whether any of them applies, and the module answers the same with them."""
+    def _gains_from_kernels(self, x: Tensor) -> bool:
+        """Whether any of them applies, and leaves the module's answers and gradients the same."""
         try:
-            with torch.enable_grad(), Recorder({}, None, quick=True) as recorder:
-                outputs = self.forward(x.detach().requires_grad_(x.is_floating_point()), quick=True)
+            with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+                x = x.detach().requires_grad_()
+                with Trial() as trial:
+                    ours = self.forward(x, quick=True)
+                if not trial.used or trial.lost_a_write:
+                    return False
+                theirs, weights = self.forward(x), torch.linspace(1, 2, ours.shape[1])
+                a, b = (torch.autograd.grad((y @ weights).sum(), x)[0] for y in (ours, theirs))
         except Exception:
             return False
-        return recorder.replaced and agree(outputs.detach(), expected, 1e-5)
+        # Rounding may switch the odd neuron on or off, which moves a gradient a little.
+        return agree(ours, theirs, 1e-5) and bool((a - b).norm() <= 0.05 * b.norm())
 
     def _still_gives(self, expected: Tensor, x: Tensor) -> bool:
         try:

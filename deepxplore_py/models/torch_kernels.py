@@ -93,7 +93,8 @@ def _plan(shape: torch.Size, rows: int, columns: int, mirrored: bool) -> tuple[P
         pixels, taps = block[0] * block[1], (height + block[0] - 1) * (width + block[1] - 1)
         return (-(-pixels * outputs // LANES) + 0.5) * (inputs * taps + 40) / pixels
 
-    sides = ([n for n in (1, 2, 4) if length % n == 0] for length in (rows, columns))
+    # Never one block across: torch 2.13 gets a strided convolution to a single column wrong.
+    sides = ([1, *(n for n in (2, 4) if size % n == 0 and n < size)] for size in (rows, columns))
     down, across = min(product(*sides), key=cost) if outputs <= FEW else (1, 1)
     shifted = [
         functional.pad(index, (column, across - 1 - column, row, down - 1 - row))
@@ -124,7 +125,8 @@ class _MaxPool(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.wins = []
-        for axis in (2, 3):
+        # Rows first is quicker, but only columns first breaks ties as torch does.
+        for axis in (3, 2) if ctx.needs_input_grad[0] else (2, 3):
             first, second = _alternate(x, axis)
             x = torch.maximum(first, second)
             if ctx.needs_input_grad[0]:
@@ -134,7 +136,7 @@ class _MaxPool(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, slope: Tensor) -> Tensor:
         slope = slope.contiguous(memory_format=torch.channels_last)
-        for axis, wins in zip((3, 2), reversed(ctx.wins), strict=True):
+        for axis, wins in zip((2, 3), reversed(ctx.wins), strict=True):
             shape = [2 * length if i == axis else length for i, length in enumerate(slope.shape)]
             spread = torch.empty(shape, dtype=slope.dtype, memory_format=torch.channels_last)
             first, second = _alternate(spread, axis)

@@ -69,8 +69,6 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self._axes, self._head, self._quick = axes, head, quick
         self.count = 0
-        self.replaced = False
-        """Whether a quicker kernel stood in for any call."""
         self.pooled: list[Tensor] = []
         self.logits: Tensor | None = None
 
@@ -79,9 +77,11 @@ class Recorder(TorchFunctionMode):
         is_site = _is_site(name, args, kwargs)
         if is_site and self.count == self._head:
             self.logits = _argument(args, kwargs).clone()
-        kernel = KERNELS.get(name) if self._quick and "indices" not in func.__name__ else None
-        result = kernel(*args, **kwargs) if kernel else None
-        self.replaced |= result is not None
+        result = (
+            self._quickly(name, args, kwargs)
+            if self._quick and "indices" not in func.__name__
+            else None
+        )
         result = func(*args, **kwargs) if result is None else result
         if not is_site:
             return result
@@ -89,6 +89,30 @@ class Recorder(TorchFunctionMode):
             self.pooled += pool(_tensor(result), self._axes[self.count])
         self.count += 1
         return result
+
+    def _quickly(self, name: str, args: Any, kwargs: Any) -> Tensor | None:
+        return KERNELS[name](*args, **kwargs) if name in KERNELS else None
+
+
+class Trial(Recorder):
+    """Runs the quicker kernels, and notes what became of them."""
+
+    def __init__(self) -> None:
+        super().__init__({}, None, quick=True)
+        self.used = False
+        self._reshaped: list[tuple[Tensor, int]] = []
+
+    def _quickly(self, name: str, args: Any, kwargs: Any) -> Tensor | None:
+        result = super()._quickly(name, args, kwargs)
+        self.used |= result is not None
+        if name == "view" and result is not None:
+            self._reshaped += [(side, side._version) for side in (args[0], result)]
+        return result
+
+    @property
+    def lost_a_write(self) -> bool:
+        """Whether either side of a view, which has become a copy, was changed in place."""
+        return any(side._version != version for side, version in self._reshaped)
 
 
 def pool(output: Tensor, axis: int = 1) -> tuple[Tensor, Tensor, Tensor]:

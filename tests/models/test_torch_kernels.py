@@ -44,6 +44,13 @@ def test_a_convolution_in_blocks_is_torchs(channels, size, taps, memory_format, 
     assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("width", [2, 4])
+def test_a_map_that_is_one_block_wide(width):
+    x, weight = draw(5, 1, 12, width), draw(5, 1, 3, 3, seed=1)
+    ours = KERNELS["conv2d"](x, weight, padding=1)
+    assert_close(ours, functional.conv2d(x.double(), weight.double(), padding=1).float())
+
+
 @pytest.mark.parametrize(
     "options", [{"stride": 2}, {"dilation": 2}, {"padding": 4}, {"padding": "same"}]
 )
@@ -54,7 +61,7 @@ def test_other_convolutions_are_left_to_torch(options):
 @given(st.integers(1, 17), sides, formats)
 def test_a_pairwise_max_pool_is_torchs(channels, size, memory_format):
     x = draw(2, channels, 2 * size[0], 2 * size[1]).to(memory_format=memory_format)
-    x[:, :, :2] = 0.5  # In a tie, the whole gradient goes to the first.
+    x = x.round()  # In a tie, the whole gradient goes to the first.
     ours, theirs = (
         with_gradient(lambda x, f=f: f(x, 2).relu_(), x)
         for f in (KERNELS["max_pool2d"], functional.max_pool2d)
@@ -72,20 +79,39 @@ def test_pooled_neurons_have_autograds_gradient(channels, size):
     assert_close(ours, theirs)
 
 
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.x = x.detach()
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, slope):
+        return 2 * slope + 0 * ctx.x.view(-1)[0]
+
+
 class Viewing(nn.Module):
-    def __init__(self, aliased=False):
+    def __init__(self, trick=lambda x: x):
         super().__init__()
-        self.aliased, self.conv, self.dense = aliased, nn.Conv2d(1, 6, 5), nn.Linear(864, 10)
+        self.trick, self.conv, self.dense = trick, nn.Conv2d(1, 6, 5), nn.Linear(864, 10)
 
     def forward(self, x):
-        x = functional.max_pool2d(self.conv(x), 2).relu()
-        if self.aliased:
-            x.view(len(x), -1).mul_(2)  # A reshape would double a copy.
-        return self.dense(x.view(-1, 864))
+        return self.dense(self.trick(functional.max_pool2d(self.conv(x), 2)).view(-1, 864))
+
+
+def clamp_through_a_view(x):
+    x.view(len(x), -1).clamp_(max=5)  # No input that is tried at load gets this far.
+    return x
 
 
 @pytest.mark.parametrize(
-    ("build", "quick"), [(demo.lenet5, True), (Viewing, True), (lambda: Viewing(True), False)]
+    ("build", "quick"),
+    [
+        (demo.lenet5, True),
+        (Viewing, True),
+        (lambda: Viewing(clamp_through_a_view), False),
+        (lambda: Viewing(Doubled.apply), False),
+    ],
 )
 def test_a_large_batch_gets_the_modules_own_answers(build, quick):
     torch.manual_seed(0)
@@ -94,7 +120,6 @@ def test_a_large_batch_gets_the_modules_own_answers(build, quick):
     assert model.runtime.is_quick(x) == quick
     with torch.no_grad():
         assert_close(model.predict(x), network(x), rtol=1e-4, atol=1e-5)
-    if quick:
-        weights = draw(64, 10, seed=1)
-        ours = model.gradient(x, lambda rows, logits, _: (logits * weights[rows]).sum(1))
-        assert_close(ours, with_gradient(network, x), rtol=1e-3, atol=1e-4)
+    weights = draw(64, 10, seed=1)
+    ours = model.gradient(x, lambda rows, logits, _: (logits * weights[rows]).sum(1))
+    assert_close(ours, with_gradient(network, x), rtol=1e-3, atol=1e-4)
