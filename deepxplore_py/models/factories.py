@@ -8,14 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import reduce
 from importlib.machinery import PathFinder
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from deepxplore_py.errors import ModelError
 
+_added: dict[str, Path] = {}
+"""What factories have added to sys.path, and the folder of the last one to do so."""
 _neighbours: dict[str, Path] = {}
-"""The top-level modules that factories have imported from their own folders, and those folders."""
+"""The top-level modules that factories have imported from their own or added folders, and those."""
 _displaced: dict[str, tuple[str, ModuleType]] = {}
 """The names and modules that made way for another folder's, by file. Models still run them."""
 
@@ -44,27 +47,40 @@ def imported(where: str, name: str) -> Iterator[Any]:
 @contextmanager
 def _importing_from(folder: Path) -> Iterator[None]:
     """Two checkouts name their modules alike, and the second must not be given the first's."""
+    # There is no telling what this factory will add to sys.path, so all that others added goes.
+    others = [entry for entry, owner in _added.items() if owner != folder]
+    aside = [entry for entry in sys.path if entry in others]
     for name, source in list(_neighbours.items()):
-        if source != folder and PathFinder.find_spec(name, [str(folder)]):
-            del _neighbours[name]
-            for loaded in [key for key in list(sys.modules) if key.partition(".")[0] == name]:
-                module = sys.modules.pop(loaded)
-                if file := getattr(module, "__file__", None):
-                    _displaced[file] = loaded, module
-    before = set(sys.modules)
-    sys.path.insert(0, str(folder))
+        shadowed = source != folder and PathFinder.find_spec(name, [str(folder)])
+        if shadowed or source in map(Path, others):
+            _displace(name)
+    sys.path[:] = path = [str(folder), *(entry for entry in sys.path if entry not in aside)]
+    modules = set(sys.modules)
     try:
         yield
     finally:
-        new = [name for name in sys.modules.keys() - before if "." not in name]
-        _neighbours.update({name: folder for name in new if _lies_in(sys.modules[name], folder)})
+        new = (entry for entry in sys.path if entry not in path)
+        _added.update({e: folder for e in new if not Path(e).is_relative_to(sys.prefix)})
+        own = [folder, *(Path(entry) for entry, owner in _added.items() if owner == folder)]
+        for name, source in product(sys.modules.keys() - modules, own):
+            if "." not in name and _lies_in(sys.modules[name], source):
+                _neighbours[name] = source
         sys.path.remove(str(folder))
+        sys.path += [entry for entry in aside if entry not in sys.path]
+
+
+def _displace(name: str) -> None:
+    del _neighbours[name]
+    for loaded in [key for key in list(sys.modules) if key.partition(".")[0] == name]:
+        module = sys.modules.pop(loaded)
+        if file := getattr(module, "__file__", None):
+            _displaced[file] = loaded, module
 
 
 def _lies_in(module: ModuleType, folder: Path) -> bool:
     spec = getattr(module, "__spec__", None)
     places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-    return any(place and Path(place).parent == folder for place in places)
+    return any(place and Path(place).parent.resolve() == folder.resolve() for place in places)
 
 
 def _attribute(module: ModuleType, where: str, name: str) -> Any:

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from deepxplore_py import DeepXploreError, demo, generate, load_models, open_run
+from deepxplore_py import DeepXploreError, ModelSpec, demo, generate, load_models, open_run
 from tests.gate.toys import LIGHT, greys
 from tests.generate.test_resume import MODELS, contents, run_in
 
@@ -21,7 +21,7 @@ import os
 from pathlib import Path
 import torch
 import neighbour
-from deepxplore_py import demo
+from deepxplore_py import ModelSpec, demo
 
 LOG = Path({log!r})
 
@@ -197,3 +197,18 @@ def test_an_unreachable_scheduler_is_a_clear_error(tmp_path, monkeypatch):
         with pytest.raises(DeepXploreError, match="No Dask scheduler answers"):
             run_in(tmp_path / "run", scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_package_without_init_is_imported_afresh(tmp_path):
+    from deepxplore_py.models.factories import imported
+    from deepxplore_py.workflows.cluster.parcel import Parcel, forget_earlier_parcels
+
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "net.py").write_text("from bare import layers\nwidth = layers.WIDTH")
+    for width in (1, 22):
+        (tmp_path / "bare" / "layers.py").write_text(f"WIDTH = {width}")
+        files = {path: path.read_bytes() for path in tmp_path.rglob("*.py")}
+        forget_earlier_parcels()
+        spec = Parcel(ModelSpec(f"{tmp_path}/net.py:width"), files, tmp_path).unpack(tmp_path)
+        with imported(*spec.factory) as found:
+            assert found == width

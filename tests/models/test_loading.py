@@ -219,6 +219,19 @@ def test_each_factory_imports_its_own_neighbours(module, data, tmp_path):
     assert len(files) == 2
 
 
+@pytest.mark.parametrize("add", ["insert(0, root)", "append(root)"])
+def test_each_factory_imports_what_it_puts_on_the_path(add, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    for width in (2, 3):
+        (root := tmp_path / f"v{width}" / "tools").mkdir(parents=True)
+        layers = f"from torch import nn\nbuild = lambda: nn.Linear(144, {width})"
+        (root.parent / "own_arch.py").write_text(layers)
+        script = f"import sys\nroot = {str(root.parent)!r}\nsys.path.{add}\n"
+        (root / "net.py").write_text(script + "from own_arch import build")
+    models = load_models([f"{tmp_path}/v{width}/tools/net.py:build" for width in (2, 3) * 2], data)
+    assert [model.outputs for model in models] == [2, 3, 2, 3]
+
+
 def test_a_saved_model_is_hashed_with_its_weights(source, load, tmp_path):
     folder = shutil.copytree(source("savedmodel"), tmp_path / "net")
     assert load(folder / "saved_model.pb").info == load(folder).info

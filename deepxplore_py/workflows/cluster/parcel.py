@@ -55,6 +55,9 @@ def forget_earlier_parcels() -> None:
     for name, module in list(sys.modules.items()):
         if _source(module) in _unpacked:
             del sys.modules[name]
+            # A package without __init__.py stays, and would hand out its old module.
+            package, _, member = name.rpartition(".")
+            getattr(sys.modules.get(package), "__dict__", {}).pop(member, None)
     sys.path[:] = [folder for folder in sys.path if Path(folder) not in _unpacked]
     _unpacked.clear()
     importlib.invalidate_caches()
