@@ -145,7 +145,7 @@ class _Search:
 
         logits, slope = self.model.gradient(self.inputs(change), lead)
         self._keep(change, logits)
-        aim = lead(slice(None), logits) + slack(logits)[:, 0]
+        aim = lead(slice(None), logits) + _slack(logits)
         return _Tangent(change, rival, aim.to(change.dtype), slope.flatten(1).to(change.dtype))
 
     def _lead(self, scores: Tensor) -> Tensor:
@@ -155,7 +155,7 @@ class _Search:
 
     def _keep(self, change: Tensor, scores: Tensor) -> None:
         # A witness must win by more than rounding, or another batch size could undo it.
-        flipped, size = self._lead(scores) < -slack(scores)[:, 0] / 2, length(change, self.norm)
+        flipped, size = self._lead(scores) < -_slack(scores) / 2, length(change, self.norm)
         nearer = _indices(flipped & (size < self.least[self.rows]))
         self.best[self.rows[nearer]], self.least[self.rows[nearer]] = change[nearer], size[nearer]
 
@@ -208,7 +208,7 @@ class _Search:
             longer = (change[rows] * factor[rows, None]).clamp(*rest.room)
             scores = self.model.scores(self.model.predict(rest.inputs(longer)))
             rest._keep(longer, scores)
-            left = (rest._lead(scores) + slack(scores)[:, 0]).clamp_min(0)
+            left = (rest._lead(scores) + _slack(scores)).clamp_min(0)
             missing = left / (first[rows] - left).clamp_min(1e-30)
             more = (1.5 * 2**attempt * missing).clamp_min(_LEAST_STRETCH * 4**attempt)
             factor[rows] *= 1 + more.clamp_max(1)
@@ -221,6 +221,11 @@ class _Search:
         witness = self.inputs(self.best * found[:, None])
         distance = length(witness.double() - self.x.double(), self.norm)
         return Margins(self.label, distance.where(found, math.inf), witness)
+
+
+def _slack(scores: Tensor) -> Tensor:
+    """The rounding that a witness must outdo. A class that is ruled out has no part in it."""
+    return slack(scores.where(scores > scores.amax(1, keepdim=True) - 1e3, 0))[:, 0]
 
 
 def _indices(mask: Tensor) -> Tensor:

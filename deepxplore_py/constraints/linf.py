@@ -29,17 +29,19 @@ class Linf(Constraint):
 
     def __init__(self, data: Dataset, options: Options) -> None:
         self.levels = options.levels("eps", "8/255" if min(data.shape[1:]) <= 32 else "4/255")
+        self.stride = max(self.levels // 4, 1)
         self.spec = options.spec()
 
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         if step.restart and step.index == 0:
             edits = self._within(seeds, seeds + self.levels // 2 * step.rng.signs(*seeds.shape))
-        stride = max(self.levels // 4, 1) / LEVELS
-        x = linf_step(units(edits.x), units(seeds), gradient, -stride, self.levels / LEVELS)
+        stride, eps = self.stride / LEVELS, self.levels / LEVELS
+        x = linf_step(units(edits.x), units(seeds), gradient, -stride, eps)
         return Edits(pixels(x * LEVELS), edits.params)
 
     def ahead(self, index: int, left: int) -> float:
-        return min(left, 4.5 * 0.6**index)  # Four steps use up the budget.
+        # Once the steps have used up the budget, they can only trade one pixel for another.
+        return min(left, max(self.levels / self.stride - index - 1, 4.5 * 0.6**index))
 
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
         return self._within(seeds, rng.round(edits.x + size * unit_rms(gradient)))

@@ -23,6 +23,9 @@ from deepxplore_py.models.preprocess import Preprocess
 from deepxplore_py.models.runtime import Runtime, Tracer, reason, round_size
 from deepxplore_py.models.spec import ModelSpec, format_options
 
+RULED_OUT = -1e30
+"""What stands in for a logit of -inf."""
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Adapter(Model):
@@ -138,6 +141,9 @@ class WhiteboxAdapter(Adapter, Whitebox):
         self, x: Tensor, rows: slice, objective: Objective, layer: int | None
     ) -> tuple[Tensor, Tensor]:
         def loss(logits: Tensor, neurons: Activations | None) -> Tensor:
+            if neurons is not None:  # A ruled-out class would make every slope of its layer NaN.
+                mean, low = (part.clamp_min(RULED_OUT) for part in (neurons.mean, neurons.low))
+                neurons = Activations(mean, low, neurons.high)
             try:
                 return objective(rows, self._logits(logits), neurons)
             except Exception as error:
@@ -162,7 +168,7 @@ class WhiteboxAdapter(Adapter, Whitebox):
 def finite(outputs: Tensor, name: str, kind: OutputKind = "logits") -> Tensor:
     """The outputs, if they are numbers. A logit of -inf is a class that is ruled out."""
     if kind == "logits" and outputs.amax(1).isfinite().all():
-        return outputs.clamp_min(-1e30)
+        return outputs.clamp_min(RULED_OUT)
     if outputs.isfinite().all():
         return outputs
     raise ModelError(

@@ -7,6 +7,7 @@ from torch import nn
 
 from benchmarks import peers
 from deepxplore_py import Settings, demo, load_data, load_models
+from deepxplore_py.certify import margins
 from deepxplore_py.constraints import Edits, load_constraints
 from deepxplore_py.search import Engine
 from tests.analytic import Threshold, grey, linear
@@ -186,3 +187,31 @@ def test_no_seed_takes_more_steps_than_max_iterations(most):
         engine = Engine(load_models(models, data), Settings(max_iterations=most), x)
         engine.hunt(engine.survey(x).seeds, constraint, 0)
         assert 1 <= len(steps) <= most
+
+
+def test_a_descent_has_time_to_use_a_budget_of_seven_single_levels():
+    hits = search([Threshold(106.5 / 255), Threshold(0.9)], grey(100), "linf:eps=7/255")
+    assert hits.edits.x.unique().tolist() == [107]
+
+
+class RuledOut(nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x):
+        return nn.functional.pad(self.network(x), (0, 1), value=-torch.inf)
+
+
+def test_a_class_that_is_ruled_out_leaves_the_gradients_and_margins_whole():
+    data = digits(4)
+    x = data.batch(slice(None))
+    plain, padded = load_models([demo.lenet1(), RuledOut(demo.lenet1())], data)
+
+    def objective(rows, logits, neurons):
+        return logits[:, 0] + 0 * neurons.scaled()[:, 0]
+
+    expected = plain.gradient(x, objective, -1)[1]
+    torch.testing.assert_close(padded.gradient(x, objective, -1)[1], expected)
+    found, wanted = (margins(model, x).distance for model in (padded, plain))
+    torch.testing.assert_close(found, wanted, rtol=0.05, atol=0)
