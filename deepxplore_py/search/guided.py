@@ -1,7 +1,6 @@
 """The default strategy: which model to push on which seed, and then how to shrink the change."""
 
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 import torch
@@ -34,7 +33,7 @@ class Plan:
 
 PLANS = {
     "default": Plan(attempts=5, stretch=1, choices=3, patience=1, reach=0.4, fatigue=0.1),
-    "thorough": Plan(attempts=40, stretch=2, choices=8, patience=6, reach=1.0, fatigue=0.03),
+    "thorough": Plan(attempts=40, stretch=2, choices=8, patience=20, reach=1.0, fatigue=0.03),
 }
 FRESH_HOPE = 1.3
 """The margin that an untried model is expected to lose. Seed margins say little, so it is large."""
@@ -70,7 +69,7 @@ def _flip_labels(hunt: Hunt) -> None:
     tries = torch.zeros_like(margins, dtype=torch.long)
     paired = torch.zeros_like(hunt.found)
 
-    for turn in count():
+    while True:
         retried = lowest.clamp_min(0) + plan.fatigue * tries
         outlooks = torch.where(tries == 0, lowest - FRESH_HOPE, retried)
         spent = tries.sum(1) * steps
@@ -83,9 +82,10 @@ def _flip_labels(hunt: Hunt) -> None:
         # A call on a few seeds costs nearly as much as a full one, so small teams wait and grow.
         team = _largest(teams[wanted])
         rows = where(wanted & (teams == team).all(1))
-        lead, with_partner, restart, length = team.tolist()
-        partner = _partner(steering, lead, turn) if with_partner else None
-        descent = Descent(hunt, rows, steering[lead], partner, turn if restart else 0)
+        lead, with_partner, _, length = team.tolist()
+        rank = int(tries[rows, lead].median())
+        partner = _partner(steering, lead, rank) if with_partner else None
+        descent = Descent(hunt, rows, steering[lead], partner, rank)
         descent.run(length, plan.choices, plan.patience)
         lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / typical[lead])
         tries[rows, lead] += 1
