@@ -13,11 +13,15 @@ from benchmarks.scorecard import Scorecard, main, speed
 
 def workers(card: Scorecard) -> None:
     """Wall time at default settings, with the start of the cluster."""
-    seeds, seconds, findings = mnist("train").take(slice(16 * 2048)), [], []
+    seeds, seconds, findings = mnist("train"), [], []
     for count in (1, 2):
         start = time.perf_counter()
         run = card.generate(
-            published.lenets(), seeds, constraints="occlusion", certify="lipschitz", workers=count
+            published.lenets(),
+            seeds,
+            constraints=["occlusion", "blackout"],
+            certify="lipschitz",
+            workers=count,
         )
         seconds.append(time.perf_counter() - start)
         findings.append((run.path / "findings.jsonl").read_bytes())
