@@ -82,9 +82,12 @@ def _flip_labels(hunt: Hunt) -> None:
         # A call on a few seeds costs nearly as much as a full one, so small teams wait and grow.
         team = _largest(teams[wanted])
         rows = where(wanted & (teams == team).all(1))
-        lead, with_partner, _, length = team.tolist()
+        lead, with_partner, restart, length = team.tolist()
         rank = int(tries[rows, lead].median())
         partner = _partner(steering, lead, rank) if with_partner else None
+        if partner is not None and restart:
+            # A pair works on the same boundary whichever leads, so the turns of both count.
+            rank += int(tries[rows, steering.index(partner)].median())
         descent = Descent(hunt, rows, steering[lead], partner, rank)
         descent.run(length, plan.choices, plan.patience)
         lowest[rows, lead] = lowest[rows, lead].minimum(descent.lowest / typical[lead])
