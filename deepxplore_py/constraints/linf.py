@@ -41,7 +41,7 @@ class Linf(Constraint):
 
     def ahead(self, index: int, left: int) -> float:
         # Once the steps have used up the budget, they can only trade one pixel for another.
-        return min(left, max(self.levels / self.stride - index - 1, 4.5 * 0.6**index))
+        return min(left, max(self.levels / self.stride - index - 1, 6 * 0.75**index))
 
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
         return self._within(seeds, rng.round(edits.x + size * unit_rms(gradient)))
