@@ -44,7 +44,9 @@ class Occlusion(Constraint):
         return self._add(edits, self.squares.cut(gradient, edits.params[:, 0]).sign() * -stride)
 
     def ahead(self, index: int, left: int) -> float:
-        return min(left, 2.5 * 0.4**index)  # The pixels reach black or white within a few steps.
+        # The pixels reach black or white within a few steps. A free patch does better to move on
+        # to another place, but a fixed one has nowhere to go.
+        return min(left, 2.5 * 0.4**index if self.place is None else 5 * 0.6**index)
 
     def _place(self, seeds: Tensor, gradient: Tensor, step: Step) -> Edits:
         gain = (gradient * units(seeds)).sub_(gradient.clamp_max(0))

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from deepxplore_py import Settings, demo, load_data, load_models
 from deepxplore_py.certify import margins
 from deepxplore_py.constraints import Edits, load_constraints
 from deepxplore_py.search import Engine
+from deepxplore_py.search.guided import PLANS
 from tests.analytic import Threshold, grey, linear
 
 
@@ -82,6 +84,16 @@ def test_a_slightly_changed_model_is_told_from_the_original():
     for weight in tuned.parameters():
         weight.data *= 1 + 0.01 * torch.randn(weight.shape, generator=generator)
     assert len(search([original, tuned], digits(30), "linf:eps=0.2").rows) >= 27
+
+
+@pytest.mark.parametrize("spec", ["occlusion:size=10x10,at=0x0", "linf:eps=0.1"])
+def test_giving_up_early_loses_few_findings(spec, monkeypatch):
+    def found():
+        return len(search([demo.lenet4(), demo.lenet5()], digits(500), spec).rows)
+
+    default = found()
+    monkeypatch.setitem(PLANS, "default", replace(PLANS["default"], patience=1e6))
+    assert default >= 0.96 * found()
 
 
 def test_one_model_is_tested_against_its_own_answer():
