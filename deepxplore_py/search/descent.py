@@ -23,7 +23,7 @@ def best_of(values: Tensor, count: int) -> Tensor:
 
 
 class Descent:
-    """One attempt on some seeds, led by one model. A `partner` is steered the opposite way."""
+    """One attempt on some seeds, led by one model. A `partner` is steered away from it."""
 
     def __init__(self, hunt: Hunt, rows: Tensor, lead: int, partner: int | None, rank: int) -> None:
         self.hunt, self.rows, self.lead, self.partner = hunt, rows, lead, partner
@@ -92,11 +92,12 @@ class Descent:
         previous: Tensor,
         margin: Tensor,
     ) -> Tensor:
-        """Ask the other models wherever the lead has crossed. Returns which rows go on."""
+        """Ask the other models where a steered one may have crossed. Returns which rows go on."""
         hunt = self.hunt
         self.lowest[live] = self.lowest[live].minimum(margin)
         going = torch.ones_like(margin, dtype=torch.bool)
-        asked = where(going if hunt.oracle.edge is None else margin < 0)
+        unsure = hunt.oracle.edge is None or self.partner is not None
+        asked = where(going if unsure else margin < 0)
         if not len(asked):
             return going
         rows = self.rows[live[asked]]
@@ -105,7 +106,7 @@ class Descent:
         if hunt.oracle.edge is None or len(hunt.panel.models) == 1:
             return going
 
-        entered = asked[going[asked] & (previous[asked] >= 0)]
+        entered = asked[going[asked] & (previous[asked] >= 0) & (margin[asked] < 0)]
         self._inside[live[entered]] = before[entered]
         aim = self.aim[live[asked]]
         margins = torch.stack([hunt.oracle.margin(model, aim) for model in scores.unbind(1)])
@@ -126,6 +127,8 @@ class Descent:
         # gets as much weight as the move towards the boundary that they share.
         direction = unit_rms(gradient - other)
         if self.hunt.oracle.edge is not None:
+            # Either may cross first, and it is easier to widen their difference than to reverse it.
+            direction *= per_row(torch.where(margin <= other_margin, 1, -1), x)
             side = (margin.sign() + other_margin.sign()) / 2
             direction += per_row(side, x) * unit_rms(gradient + other)
         return direction
