@@ -23,7 +23,7 @@ class ModelInfo:
     spec: str | None
     """The MODEL argument that loads it again, with absolute paths; None for a live object."""
     sha256: str | None
-    """Of its files, or of a live model's weights; None for a plain function."""
+    """Of its files, or of a live model's weights, and its scaler; None if it has none of these."""
     runtime: str
     """What judges it, with the version: "torch 2.13.0"."""
     runs_code: bool

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -94,7 +94,11 @@ def _load(
                 runs_code=form.runs_code,
             )
             with torch.no_grad(), exact_cuda() if device.type == "cuda" else nullcontext():
-                return adapt(runtime, spec, info, data, regression=regression, device=device)
+                model = adapt(runtime, spec, info, data, regression=regression, device=device)
+        if spec.scaler:  # The spec names it, but another fit under that name is another model.
+            both = _hash_hashes([model.info.sha256 or "", _hash_files(spec.scaler)])
+            model.info = replace(model.info, sha256=both)
+        return model
     except Exception as error:
         label = spec.source if is_text else name
         if isinstance(error, DeepXploreError):
@@ -107,10 +111,13 @@ def _load(
 def _hash_files(path: Path) -> str:
     """A file's SHA-256, or that of a folder's file hashes in order."""
     if path.is_dir():
-        hashes = (_hash_files(file) for file in sorted(path.rglob("*")) if file.is_file())
-        return hashlib.sha256("".join(hashes).encode()).hexdigest()
+        return _hash_hashes(_hash_files(file) for file in sorted(path.rglob("*")) if file.is_file())
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _hash_hashes(hashes: Iterable[str]) -> str:
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 def _renamed(model: Model, name: str) -> Model:

@@ -63,7 +63,7 @@ def _objection(record: ModelRecord) -> str | None:
     if runs_code(spec):
         return code
     if any(isinstance(value, Path) for value in spec.options.values()):
-        return "needs a second file, of which the run has no hash"
+        return "needs a second file, and no more than one is opened on a run folder's word"
     return None
 
 

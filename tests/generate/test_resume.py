@@ -3,9 +3,11 @@ import importlib
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from torch import nn
 
-from deepxplore_py import demo, generate, open_run
+from deepxplore_py import ModelSpec, demo, generate, open_run
 from deepxplore_py.errors import RunError
 from deepxplore_py.runs import writer
 from deepxplore_py.search import shards
@@ -116,3 +118,16 @@ def test_other_peoples_files_are_left_alone(tmp_path):
 def test_two_processes_cannot_write_one_run(tmp_path):
     with writer.filelock.FileLock(tmp_path / writer.LOCK), pytest.raises(RunError, match="Another"):
         run_in(tmp_path, resume=True)
+
+
+def test_a_scaler_that_was_fitted_again_is_another_model(tmp_path):
+    rows, scaler = np.arange(12.0).reshape(6, 2), tmp_path / "scaler.npz"
+
+    def run(mean):
+        np.savez(scaler, mean=mean, std=[2, 4])
+        model = ModelSpec(nn.Identity(), scaler=scaler)
+        return generate([model], rows, out=tmp_path / "run", resume=True, check=False)
+
+    assert run([0, 0]).findings == run([0, 0]).findings
+    with pytest.raises(RunError, match="other values of the models"):
+        run([3, 0])
