@@ -1,5 +1,7 @@
 """The `deepxplore` command."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 from typing import Any
@@ -38,3 +40,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="deepxplore-py")
 def main() -> None:
     """Find realistic inputs on which neural networks disagree. Start with `deepxplore demo`."""
+    # On its way out, Python would spend a quarter of a second looking for garbage in torch.
+    atexit.register(gc.freeze)
