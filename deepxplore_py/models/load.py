@@ -18,7 +18,7 @@ from deepxplore_py.models.base import Model, ModelInfo, Whitebox
 from deepxplore_py.models.forms import form_of
 from deepxplore_py.models.live import runtime_of
 from deepxplore_py.models.probe import adapt
-from deepxplore_py.models.runtime import reason
+from deepxplore_py.models.runtime import Runtime, reason
 from deepxplore_py.models.spec import ModelSpec
 
 ModelSource: TypeAlias = str | os.PathLike[str] | ModelSpec | Model | Callable[..., Any]
@@ -87,17 +87,13 @@ def _load(
             info = ModelInfo(
                 name=name,
                 spec=str(spec) if is_text else None,
-                sha256=_hash_files(spec.path)
-                if spec.path and not runtime.external_weights
-                else None,
+                sha256=None,  # A lazily built network has no weights until it has run.
                 runtime=runtime.name,
                 runs_code=form.runs_code,
             )
             with torch.no_grad(), exact_cuda() if device.type == "cuda" else nullcontext():
                 model = adapt(runtime, spec, info, data, regression=regression, device=device)
-        if spec.scaler:  # The spec names it, but another fit under that name is another model.
-            both = _hash_hashes([model.info.sha256 or "", _hash_files(spec.scaler)])
-            model.info = replace(model.info, sha256=both)
+        model.info = replace(info, sha256=_hash_model(spec, runtime))
         return model
     except Exception as error:
         label = spec.source if is_text else name
@@ -106,6 +102,15 @@ def _load(
         fix = " Check that the file is whole, and is what its name says." if spec.path else ""
         cause = f"{type(error).__name__}: {reason(error)}"
         raise ModelError(f"Cannot load {label}: {cause}.{fix}") from error
+
+
+def _hash_model(spec: ModelSpec, runtime: Runtime) -> str | None:
+    if spec.path and not runtime.external_weights:
+        weights: str | None = _hash_files(spec.path)
+    else:
+        weights = runtime.digest()
+    # The spec names the scaler, but another fit under that name is another model.
+    return _hash_hashes([weights or "", _hash_files(spec.scaler)]) if spec.scaler else weights
 
 
 def _hash_files(path: Path) -> str:

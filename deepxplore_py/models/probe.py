@@ -63,7 +63,7 @@ def adapt(
         raise ModelError("It returns labels, not scores. Pass predict_proba in place of predict.")
     floats = max(tracer.floats if tracer else 12 * x[0].numel(), math.prod(data.shape))
     settings: dict[str, Any] = {
-        "info": replace(info, sha256=info.sha256 or runtime.digest()),
+        "info": info,
         "spec": spec,
         "runtime": runtime,
         "preprocess": preprocess,
