@@ -40,7 +40,7 @@ class Linf(Constraint):
         return Edits(pixels(x * LEVELS), edits.params)
 
     def ahead(self, index: int, left: int) -> float:
-        # Once the steps have used up the budget, they can only trade one pixel for another.
+        # Once the steps have used up the budget, they only trade pixels, and gain less each time.
         return min(left, max(self.levels / self.stride - index - 1, 6 * 0.75**index))
 
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
