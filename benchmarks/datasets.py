@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from deepxplore_py.data.dataset import Dataset
-
 # Where Debian's dataset-fashion-mnist puts it.
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
@@ -28,4 +26,4 @@ def _idx(path, header):
 
 
 def _dataset(x, y):
-    return Dataset(x=x.reshape(-1, 28, 28, 1), y=y.astype(np.int64), index=np.arange(len(y)))
+    return load_data((x.reshape(-1, 28, 28, 1), y.astype(np.int64)))

@@ -16,13 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from deepxplore_py.runs.decode import encode
 from playwright.sync_api import sync_playwright
 from torch import nn
 
 from benchmarks import published
 from benchmarks.scorecard import Scorecard, main
 from deepxplore_py import Run, augment, build_report, demo, load_data, open_run, replay
-from deepxplore_py.runs.decode import encode
 
 FINDINGS = 20_000
 QUIET = "gpu", "quic", "background-networking", "component-update", "sync"

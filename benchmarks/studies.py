@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from deepxplore_py.runs.summary import table
+from deepxplore_py.reporting.summary import table
 
 OUT = Path(__file__).parent / "out"
 OPTIONS = {"device": "cpu", "jobs": 2, "scale": 1.0}

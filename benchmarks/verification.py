@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.published import data_dir
 from deepxplore_py.certify import Prover
-from deepxplore_py.data import load_data, to_stored
+from deepxplore_py.data import load_data
 from deepxplore_py.models import ModelSpec, load_models
 
 NORMALISATION = {
@@ -70,7 +70,7 @@ def properties(data: Path, wanted: Callable[[Row], bool]) -> Iterator[Properties
             if row in chosen
         }
         spec = ModelSpec(data / "models" / "vnncomp2021" / network, mean=mean, std=std)
-        (model,) = load_models([spec], load_data(to_stored((upper * 255).round().byte())))
+        (model,) = load_models([spec], load_data((upper * 255).round().byte()))
         labels = torch.from_numpy(arrays["label"][chosen]).long()
         yield Properties(model.name, rows, Prover(model, lower), lower, upper, labels, witnesses)
 

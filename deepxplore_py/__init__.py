@@ -9,16 +9,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from deepxplore_py.constraints import Constraint as Constraint
     from deepxplore_py.data import Dataset as Dataset
     from deepxplore_py.data import load_data as load_data
     from deepxplore_py.errors import DeepXploreError as DeepXploreError
     from deepxplore_py.models import ModelSpec as ModelSpec
     from deepxplore_py.models import load_models as load_models
+    from deepxplore_py.reporting.replay import Replay as Replay
     from deepxplore_py.runs import Finding as Finding
     from deepxplore_py.runs import Run as Run
     from deepxplore_py.runs import open_run as open_run
-    from deepxplore_py.runs.outcome import Replay as Replay
     from deepxplore_py.search import Settings as Settings
+    from deepxplore_py.tasks import Task as Task
     from deepxplore_py.workflows.audit import Audit as Audit
     from deepxplore_py.workflows.audit import audit as audit
     from deepxplore_py.workflows.augment import TrainingSet as TrainingSet
@@ -35,11 +37,13 @@ if TYPE_CHECKING:
     from deepxplore_py.workflows.retrain import retrain as retrain
 
 _NAMES = {
+    "constraints": ("Constraint",),
+    "tasks": ("Task",),
     "data": ("Dataset", "load_data"),
     "errors": ("DeepXploreError",),
     "models": ("ModelSpec", "load_models"),
     "runs": ("Finding", "Run", "open_run"),
-    "runs.outcome": ("Replay",),
+    "reporting.replay": ("Replay",),
     "search": ("Settings",),
     "workflows.audit": ("Audit", "audit"),
     "workflows.augment": ("TrainingSet", "augment"),

@@ -12,10 +12,14 @@ DEMO_FOLDER = "deepxplore-demo"
 DEMO_DIGITS = "deepxplore_py.demo:digits"
 """Names the digits that ship in the package, wherever a path to inputs is taken."""
 MIN_GAP = 0.01
+COSINE_TOLERANCE = 0.05
 LAMBDA2 = 0.1
 STRATEGIES = ("guided", "paper", "random")
 EFFORTS = ("default", "thorough")
 CERTIFICATES = ("none", "lipschitz", "bounds")
+
+GENERATE: dict = {"certify": "lipschitz", "device": "cpu", "check": True}
+"""Those of `generate` that are neither None nor among its `Settings`."""
 
 NORMS = ("l2", "linf")
 METHODS = ("lipschitz", "bounds", "smoothing")

@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from benchmarks import datasets, published
 from deepxplore_py import load_models
-from deepxplore_py.data import to_stored
 from deepxplore_py.models.training import Recipe, fit
-from deepxplore_py.runs.summary import table
+from deepxplore_py.reporting.summary import table
 
 # The original code's three constraints. It puts no limit on the light, or on the number of squares.
 LIGHTING = "lighting:max=1"
@@ -58,7 +57,7 @@ def fgsm(model, data):
         return functional.cross_entropy(logits, y[rows], reduction="none")
 
     moved = x + int(255 * FGSM_EPS) * model.gradient(x, loss)[1].sign()
-    return to_stored(moved.clamp(0, 255).byte())
+    return moved.clamp(0, 255).byte().movedim(1, -1).numpy()
 
 
 def trained(network, data, seed, **recipe):

@@ -77,7 +77,7 @@ def certify_batch(
 ) -> list[Certificate]:
     """Each input's radius, with its margin where the model has gradients."""
     certificates, model = prover.radii(x, norm, method), prover.model
-    if not isinstance(model, Whitebox) or model.kind == "values" or not len(x):
+    if not isinstance(model, Whitebox) or not model.task.certifiable or not len(x):
         return certificates
     parts = x.split(max(4, _VALUES_PER_BATCH // x[0].numel()))
     found = [margins(model, part, norm=norm, steps=steps, quick=quick) for part in parts]

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from deepxplore_py.certify.ellipsoid import distances, is_affordable, reach
-from deepxplore_py.data import units
 from deepxplore_py.models import Whitebox
 from deepxplore_py.models.graph import Lowered
 from deepxplore_py.models.graph.norms import ROUND_UP, matrix_norm
 from deepxplore_py.models.graph.ops import Activation, Graph, Linear, MaxPool, Node
+from deepxplore_py.spaces import units
 
 _POWER_STEPS = 8
 

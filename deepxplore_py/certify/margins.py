@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from deepxplore_py.data import units
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import Model, Whitebox
 from deepxplore_py.models.graph import slack
+from deepxplore_py.spaces import units
 
 Norm = Literal["l2", "linf"]
 
@@ -70,7 +70,7 @@ def margins(
         raise UsageError(
             "Margins take norm='l2' or 'linf', method='projection' or 'deepfool', and steps >= 1."
         )
-    if not isinstance(model, Whitebox) or model.kind == "values":
+    if not isinstance(model, Whitebox) or not model.task.certifiable:
         raise ModelError(f"Margins need a classifier with gradients, and {model.name} is none.")
     x = units(x).detach()
     outputs = model.predict(x)

@@ -12,10 +12,10 @@ from deepxplore_py.certify.bounds import check_supported, least_gaps
 from deepxplore_py.certify.lipschitz import Lipschitz, lipschitz, steepest_slope
 from deepxplore_py.certify.margins import Norm
 from deepxplore_py.certify.regions import Box, around, largest_radius
-from deepxplore_py.data import LEVELS
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Model
 from deepxplore_py.models.graph import Lowered, Unsupported, exact_units, lower
+from deepxplore_py.spaces import LEVELS
 
 Method = Literal["lipschitz", "bounds"]
 

@@ -11,10 +11,10 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
-from deepxplore_py.data import units
 from deepxplore_py.defaults import ALPHA, SAMPLES, SIGMA
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Model
+from deepxplore_py.spaces import units
 
 _GUESSING_SAMPLES = 100
 _VALUES_PER_BATCH = 1 << 21

@@ -10,6 +10,7 @@ import click
 
 from deepxplore_py.cli import commands
 from deepxplore_py.errors import DeepXploreError
+from deepxplore_py.messages import printable
 
 
 class _BadInput(click.ClickException):
@@ -29,7 +30,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except DeepXploreError as error:
-            raise _BadInput(str(error)) from error
+            raise _BadInput("\n".join(map(printable, str(error).split("\n")))) from error
         except KeyboardInterrupt as interrupt:
             # Click would exit with 1, which here means that a gate failed.
             click.echo(" ".join(["\nInterrupted.", *getattr(interrupt, "__notes__", [])]), err=True)
@@ -42,3 +43,6 @@ def main() -> None:
     """Find realistic inputs on which neural networks disagree. Start with `deepxplore demo`."""
     # On its way out, Python would spend a quarter of a second looking for garbage in torch.
     atexit.register(gc.freeze)
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each
+    # batch faults its memory in anew, which takes a tenth of a small model's time.
+    bytes(31 << 20)

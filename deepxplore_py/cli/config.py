@@ -107,7 +107,7 @@ def _scalar(option: click.Parameter, value: Any, file: Path, ctx: click.Context)
     text = _text(value)
     if isinstance(option.type, click.Path):
         return text if text == DEMO_DIGITS else _beside(text, file)
-    if text.lower().endswith(".toml"):
+    if text.lower().endswith(".toml") or ".py:" in text:
         text = _beside(text, file)
     option.type.convert(text, option, ctx)
     return text

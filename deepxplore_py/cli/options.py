@@ -45,7 +45,7 @@ def constraints(purpose: str) -> Callable[[F], F]:
 
 
 def reading(command: F) -> F:
-    """How DATA is read, as `size`, `classes` and `label_column`."""
+    """How DATA is read, as `size`, `classes`, `label_column` and `space`."""
     size = click.option(
         "--size", metavar="HxW", help="Resize and crop images to this size: 224, or 100x200."
     )
@@ -59,7 +59,12 @@ def reading(command: F) -> F:
         metavar="NAME",
         help="The CSV column of labels.  [default: label, class, target or y]",
     )
-    return size(classes(label_column(command)))
+    space = click.option(
+        "--space",
+        metavar="KIND",
+        help="What an array holds, where that is not evident: image, table or signal.",
+    )
+    return size(classes(label_column(space(command))))
 
 
 def out(purpose: str, *, required: bool = True, metavar: str = "DIR") -> Callable[[F], F]:
@@ -102,6 +107,12 @@ threshold = click.option(
     default=THRESHOLD,
     show_default=True,
     help="The scaled value that a neuron must pass to be covered.",
+)
+task = click.option(
+    "--task",
+    metavar="TASK",
+    help="What the outputs mean: classify, regress, multilabel, embed or file.py:YourTask.  "
+    "[default: told from the models and the labels]",
 )
 check = click.option(
     "--check/--no-check", default=True, help="Stop first if accuracy or agreement is implausible."

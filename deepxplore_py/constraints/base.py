@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepxplore_py.data import LEVELS
+from deepxplore_py.data.text import count
+from deepxplore_py.spaces import LEVELS, Space
 
 
 class Rng:
@@ -68,35 +69,62 @@ class Step:
     rng: Rng
 
 
-class Constraint(ABC):
-    """A set of allowed changes. Every edit that a method returns is in it, and on the value grid.
+class Measure(NamedTuple):
+    """How the size of a change is told: a key of its record, times a scale, in some unit."""
 
-    Methods that offer a choice return the same number of candidates for each row, in a row.
+    key: str
+    scale: int
+    unit: str
+
+
+GREY_LEVELS = Measure("linf", LEVELS, "grey levels")
+
+
+class Constraint(ABC):
+    """A set of allowed changes. A constraint of your own needs `sample` and `holds`.
+
+    Every edit that a method returns is in the set, and on the value grid. Methods that offer a
+    choice return the same number of candidates for each row, in a row.
     """
 
-    spec: str
+    spaces: ClassVar[tuple[type[Space], ...]] = (Space,)
+    """The kinds of input that it applies to."""
+    measure: ClassVar[Measure] = Measure("l2", 1, "L2")
+    spec = ""
     """The CONSTRAINT argument with every default filled in. It names the constraint in a run."""
-    steps: int
+    steps = 6
     """The length of a descent."""
     slots = 0
     """How many params an edit has."""
     dense = False
     """Whether each step moves the same pixels again, so that momentum helps."""
 
+    def __init_subclass__(cls) -> None:
+        cls.spec = vars(cls).get("spec", cls.__name__.lower())
+
+    @property
+    def name(self) -> str:
+        return name_in(self.spec)
+
+    @property
+    def searcher(self) -> Literal["descend", "scan", "climb"]:
+        """How `guided` searches it: down gradients, through its levels, or by mutation."""
+        return "climb" if type(self).propose is Constraint.propose else "descend"
+
     def start(self, seeds: Tensor) -> Edits:
         return Edits(seeds.clone(), seeds.new_full((len(seeds), self.slots), -1, dtype=torch.long))
 
-    @abstractmethod
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         """Candidates that lower a function with this gradient."""
+        return self.sample(seeds.repeat_interleave(step.choices, 0), step.rng)
 
     def ahead(self, index: int, left: int) -> float:
         """How many times the gain of step `index` may come from the `left` steps after it."""
         return left
 
-    @abstractmethod
     def nudge(self, seeds: Tensor, edits: Edits, gradient: Tensor, size: float, rng: Rng) -> Edits:
         """One step up the gradient by the DeepXplore paper's rule."""
+        return self.sample(seeds, rng)
 
     @abstractmethod
     def sample(self, seeds: Tensor, rng: Rng) -> Edits:
@@ -122,9 +150,25 @@ class Constraint(ABC):
         """What changed, in this constraint's own terms."""
         return [{} for _ in range(len(edits))]
 
+    @classmethod
+    def words(cls, change: dict[str, Any]) -> str:
+        """A recorded change in a few words. It holds what `describe` gave, and the sizes."""
+        if "amount" in change:
+            return f"an amount of {change['amount']:.3g}"
+        return str(change.get("text") or f"{count(change['l0'], 'value')} changed")
+
+    @classmethod
+    def details(cls, change: dict[str, Any]) -> list[tuple[str, str]]:
+        """A recorded change as rows of a name and what became of it, if it has such."""
+        return []
+
     def box(self, seeds: Tensor) -> tuple[Tensor, Tensor] | None:
         """Bounds in units on every allowed edit, if they are tight enough to try a proof on."""
         return None
+
+
+def name_in(spec: str) -> str:
+    return spec.partition(":")[0]
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

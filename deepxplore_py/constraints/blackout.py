@@ -9,9 +9,13 @@ from deepxplore_py.constraints.base import Constraint, Edits, Rng, Step
 from deepxplore_py.constraints.options import Options
 from deepxplore_py.constraints.squares import Squares
 from deepxplore_py.data import Dataset
+from deepxplore_py.data.text import count
+from deepxplore_py.spaces import Images
 
 
 class Blackout(Constraint):
+    spaces = (Images,)
+
     def __init__(self, data: Dataset, options: Options) -> None:
         image = data.shape[1:]
         self.squares = Squares(options.size("size", image, fraction=14), image)
@@ -64,6 +68,10 @@ class Blackout(Constraint):
             {"squares": [self.squares.corner(place) for place in sorted(set(row) - {-1})]}
             for row in edits.params.tolist()
         ]
+
+    @classmethod
+    def words(cls, change: dict[str, Any]) -> str:
+        return count(len(change["squares"]), "black square")
 
     def _draw(self, seeds: Tensor, places: Tensor) -> Edits:
         return Edits(seeds * ~self.squares.mask(places), places)

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepxplore_py.constraints.base import Constraint, Edits, Rng, Step, unit_rms
+from deepxplore_py.constraints.base import Constraint, Edits, Measure, Rng, Step, unit_rms
 from deepxplore_py.constraints.options import Options
 from deepxplore_py.constraints.rules import resolve
 from deepxplore_py.data import Dataset
+from deepxplore_py.data.text import listing
+from deepxplore_py.spaces import Table
 
 SHORTLIST = 4
 """A restart draws its choices from this many times as many of the best features."""
@@ -19,6 +21,10 @@ RANDOM_CHANGES = 8
 
 
 class Features(Constraint):
+    spaces = (Table,)
+    # Features have no common scale, so the largest column would decide a distance.
+    measure = Measure("l0", 1, "features changed")
+
     def __init__(self, data: Dataset, options: Options) -> None:
         self.names = data.features
         rules = options.take("rule", [])
@@ -101,6 +107,14 @@ class Features(Constraint):
             described[row]["features"].append({"name": self.names[column], "from": old, "to": new})
         return described
 
+    @classmethod
+    def words(cls, change: dict[str, Any]) -> str:
+        return listing([" ".join(row) for row in cls.details(change)], 3)
+
+    @classmethod
+    def details(cls, change: dict[str, Any]) -> list[tuple[str, str]]:
+        return [(str(e["name"]), _from_to(e["from"], e["to"])) for e in change["features"]]
+
     def box(self, seeds: Tensor) -> tuple[Tensor, Tensor]:
         return (
             torch.where(self._limit("falls", seeds), self._limit("low", seeds), seeds),
@@ -128,3 +142,9 @@ class Features(Constraint):
             kept = size.topk(self.max_changes).indices
             x = seeds.scatter(1, kept, x.gather(1, kept))
         return self.start(x)
+
+
+def _from_to(old: float, new: float) -> str:
+    """With enough digits to tell the values apart."""
+    pairs = ((f"{old:.{n}g}", f"{new:.{n}g}") for n in (6, 9, 17))
+    return " -> ".join(next((pair for pair in pairs if pair[0] != pair[1]), ()))

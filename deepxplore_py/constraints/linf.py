@@ -1,9 +1,12 @@
 """Every pixel may move by at most eps."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from deepxplore_py.constraints.base import (
+    GREY_LEVELS,
     Constraint,
     Edits,
     Rng,
@@ -15,7 +18,9 @@ from deepxplore_py.constraints.base import (
 )
 from deepxplore_py.constraints.options import Options
 from deepxplore_py.constraints.squares import Squares
-from deepxplore_py.data import LEVELS, Dataset, units
+from deepxplore_py.data import Dataset
+from deepxplore_py.data.text import count
+from deepxplore_py.spaces import LEVELS, Images, units
 
 
 def linf_step(x: Tensor, seed: Tensor, gradient: Tensor, step: float, eps: float) -> Tensor:
@@ -24,6 +29,8 @@ def linf_step(x: Tensor, seed: Tensor, gradient: Tensor, step: float, eps: float
 
 
 class Linf(Constraint):
+    spaces = (Images,)
+    measure = GREY_LEVELS
     steps = 10
     dense = True
 
@@ -51,11 +58,11 @@ class Linf(Constraint):
 
     def mutate(self, seeds: Tensor, edits: Edits, rng: Rng) -> Edits:
         # Convolutions answer to even squares far more than to pixel noise.
-        count, channels, height, width = seeds.shape
+        number, channels, height, width = seeds.shape
         side = 1 + int(rng.integers(max(min(height, width) // 3, 1)))
         squares = Squares((side, side), (height, width))
-        inside = squares.mask(rng.integers(squares.places, count, 1))
-        pushed = seeds + self.levels * rng.signs(count, channels, 1, 1)
+        inside = squares.mask(rng.integers(squares.places, number, 1))
+        pushed = seeds + self.levels * rng.signs(number, channels, 1, 1)
         return self._within(seeds, torch.where(inside, pushed, edits.x))
 
     def blend(self, seeds: Tensor, a: Edits, b: Edits, share: Tensor, rng: Rng) -> Edits:
@@ -70,6 +77,11 @@ class Linf(Constraint):
 
     def holds(self, seeds: Tensor, edits: Edits) -> Tensor:
         return _reach(seeds, edits) <= self.levels
+
+    @classmethod
+    def words(cls, change: dict[str, Any]) -> str:
+        levels = count(round(change["linf"] * LEVELS), "grey level")
+        return f"{count(change['l0'], 'pixel')} moved by up to {levels}"
 
     def box(self, seeds: Tensor) -> tuple[Tensor, Tensor]:
         wide = seeds.short()

@@ -1,24 +1,27 @@
 """From CONSTRAINT arguments to constraints that fit the data."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from deepxplore_py.constraints import camera
-from deepxplore_py.constraints.base import Constraint
+from deepxplore_py.constraints import camera, signals
+from deepxplore_py.constraints.base import Constraint, name_in
 from deepxplore_py.constraints.blackout import Blackout
+from deepxplore_py.constraints.custom import Custom, Fault
 from deepxplore_py.constraints.features import Features
 from deepxplore_py.constraints.linf import Linf
 from deepxplore_py.constraints.occlusion import Occlusion
 from deepxplore_py.constraints.options import Options
 from deepxplore_py.data import Dataset
-from deepxplore_py.data.text import read_toml
+from deepxplore_py.data.text import listing, read_toml
 from deepxplore_py.errors import UsageError
+from deepxplore_py.models import ModelSpec
+from deepxplore_py.models.loading import factories
 
-ConstraintSource = str | os.PathLike[str] | Constraint
+ConstraintSource = str | os.PathLike[str] | Constraint | type[Constraint] | Fault
 
-KINDS: dict[str, Callable[[Dataset, Options], Constraint]] = {
+KINDS: dict[str, type[Constraint]] = {
     "lighting": camera.Lighting,
     "occlusion": Occlusion,
     "blackout": Blackout,
@@ -29,6 +32,11 @@ KINDS: dict[str, Callable[[Dataset, Options], Constraint]] = {
     "shift": camera.Shift,
     "fog": camera.Fog,
     "features": Features,
+    "gain": signals.Gain,
+    "offset": signals.Offset,
+    "noise": signals.Noise,
+    "dropout": signals.Dropout,
+    "burst": signals.Burst,
 }
 MAX_FILE_BYTES = 2**26
 
@@ -37,14 +45,8 @@ def load_constraints(
     sources: ConstraintSource | Sequence[ConstraintSource], data: Dataset
 ) -> list[Constraint]:
     """Constraints from strings and TOML files. With none, the usual ones for this kind of data."""
-    defaults = ("lighting", "occlusion", "blackout") if data.is_image else ("features",)
-    constraints: list[Constraint] = []
-    for source in listed(sources) or defaults:
-        if isinstance(source, Constraint):
-            constraints.append(source)
-        else:
-            entries = _read(Path(source)) if is_file(source) else [_parse(str(source))]
-            constraints += [_build(kind, settings, data) for kind, settings in entries]
+    given = listed(sources) or data.space.default_constraints
+    constraints = [constraint for source in given for constraint in _load(source, data)]
     specs = [constraint.spec for constraint in constraints]
     for spec in specs:
         if specs.count(spec) > 1:
@@ -52,8 +54,36 @@ def load_constraints(
     return constraints
 
 
+def kind_of(spec: str | None) -> type[Constraint]:
+    """The class that can put a recorded change into words. A user's own gets the plain ones."""
+    return KINDS.get(name_in(spec or ""), Constraint)
+
+
+def _load(source: ConstraintSource, data: Dataset) -> list[Constraint]:
+    if isinstance(source, str | os.PathLike):
+        if (code := ModelSpec(source).resolved().factory) is None or not _names_code(source):
+            entries = _read(Path(source)) if is_file(source) else [_parse(str(source))]
+            return [_build(kind, settings, data) for kind, settings in entries]
+        with factories.imported(*code) as found:
+            source = found
+    own = source() if isinstance(source, type) else source
+    if not isinstance(own, Constraint):
+        if not callable(own):
+            raise UsageError(f"A constraint cannot be of type {type(own).__name__}.")
+        own = Custom(own, data.space)
+    if own.name in KINDS and not isinstance(own, KINDS[own.name]):
+        raise UsageError(f"Your constraint is called {own.name}, as a built-in one is. Rename it.")
+    _require_suited(type(own), own.name, data)
+    return [own]
+
+
+def _names_code(source: str | os.PathLike[str]) -> bool:
+    """Whether it is file.py:name or package.module:name, and not a kind with a stray setting."""
+    return "." in name_in(str(source)) or ".py:" in str(source)
+
+
 def listed(sources: ConstraintSource | Sequence[ConstraintSource]) -> list[ConstraintSource]:
-    return [sources] if isinstance(sources, str | os.PathLike | Constraint) else list(sources)
+    return list(sources) if isinstance(sources, list | tuple) else [sources]  # type: ignore[list-item]
 
 
 def is_file(source: str | os.PathLike[str]) -> bool:
@@ -88,11 +118,14 @@ def _build(kind: str, settings: dict[str, Any], data: Dataset) -> Constraint:
     kind = kind.strip().lower()
     if kind not in KINDS:
         raise UsageError(f"Unknown constraint {kind!r}. Give a TOML file or: {', '.join(KINDS)}.")
-    if data.is_image and kind == "features":
-        raise UsageError("features applies to tables, and the seeds are images. Try -c lighting.")
-    if not data.is_image and kind != "features":
+    _require_suited(KINDS[kind], kind, data)
+    return KINDS[kind](data, Options(kind, settings))  # type: ignore[call-arg]
+
+
+def _require_suited(kind: type[Constraint], name: str, data: Dataset) -> None:
+    if not isinstance(data.space, kind.spaces):
+        others = [other for other, each in KINDS.items() if isinstance(data.space, each.spaces)]
         raise UsageError(
-            f"{kind} applies to images, and the seeds are rows of {data.shape[0]} features. "
-            "Use -c features, or reshape flattened images to (N, height, width)."
+            f"{name} applies to {' and '.join(space.plural for space in kind.spaces)}, and the "
+            f"seeds are {data.space}. Use {listing(others, 20)}, or reshape the seeds."
         )
-    return KINDS[kind](data, Options(kind, settings))

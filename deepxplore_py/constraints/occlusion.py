@@ -16,13 +16,15 @@ from deepxplore_py.constraints.base import (
 )
 from deepxplore_py.constraints.options import Options
 from deepxplore_py.constraints.squares import Squares
-from deepxplore_py.data import LEVELS, Dataset, units
+from deepxplore_py.data import Dataset
+from deepxplore_py.spaces import LEVELS, Images, units
 
 STRIDES = (255, 160, 128, 96, 64, 48)
 """Grey levels per step. Strong patches are nearly all black and white, so the first goes there."""
 
 
 class Occlusion(Constraint):
+    spaces = (Images,)
     steps = len(STRIDES)
     slots = 1
     dense = True
@@ -84,6 +86,10 @@ class Occlusion(Constraint):
 
     def describe(self, seeds: Tensor, edits: Edits) -> list[dict[str, Any]]:
         return [{"at": self.squares.corner(place)} for place in edits.params[:, 0].tolist()]
+
+    @classmethod
+    def words(cls, change: dict[str, Any]) -> str:
+        return "a patch at row {}, column {}".format(*change["at"])
 
     def box(self, seeds: Tensor) -> tuple[Tensor, Tensor] | None:
         if self.place is None:

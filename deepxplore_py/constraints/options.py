@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from deepxplore_py.data import LEVELS
 from deepxplore_py.errors import UsageError
+from deepxplore_py.spaces import LEVELS
 
 
 class Options:

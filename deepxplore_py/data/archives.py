@@ -13,7 +13,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from deepxplore_py.data.arrays import chunks
+from deepxplore_py.batching import batches
 from deepxplore_py.data.text import listing
 from deepxplore_py.errors import DataError
 
@@ -87,7 +87,7 @@ class Member:
             row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             sample = np.empty((len(rows), *self.shape[1:]), self.dtype)
             # Reading to the end has zipfile compare the checksum.
-            for chunk in chunks(self.shape):
+            for chunk in batches(self.shape[0], math.prod(self.shape[1:])):
                 block = np.frombuffer(file.read((chunk.stop - chunk.start) * row_bytes), self.dtype)
                 wanted = slice(*np.searchsorted(rows, [chunk.start, chunk.stop]))
                 sample[wanted] = block.reshape(-1, *self.shape[1:])[rows[wanted] - chunk.start]

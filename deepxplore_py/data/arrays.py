@@ -1,22 +1,15 @@
 """Checking arrays, and bringing them into the input space."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from deepxplore_py.data.dataset import LEVELS
+from deepxplore_py.batching import batches
 from deepxplore_py.errors import DataError
+from deepxplore_py.spaces import LEVELS
 
 _SLACK = 1e-3
 """Levels by which float arithmetic may miss the 8-bit grid and still count as on it."""
 _DARKEST_PEAK = 32
 """Fractional pixels that peak between 1 and this were divided by something, not merely dark."""
-
-
-def chunks(shape: tuple[int, ...], values: int = 1 << 20) -> Iterator[slice]:
-    """Runs of rows that are small enough for temporary copies not to matter."""
-    step = max(1, values // max(1, int(np.prod(shape[1:]))))
-    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
 def check_form(shape: tuple[int, ...], dtype: np.dtype) -> None:
@@ -25,21 +18,16 @@ def check_form(shape: tuple[int, ...], dtype: np.dtype) -> None:
     if not 2 <= len(shape) <= 4:
         raise DataError(
             f"The inputs have shape {shape}. Give feature rows (N, F), or images as "
-            "(N, H, W), (N, H, W, C) or (N, C, H, W)."
+            "(N, H, W), (N, H, W, C) or (N, C, H, W), or signals as (N, T, C) or (N, C, T)."
         )
     if 0 in shape:
         raise DataError(f"There are no inputs: the array has shape {shape}.")
-    if len(shape) == 3 and shape[2] in (1, 3) and shape[1] > 4:
-        raise DataError(
-            f"The inputs have shape {shape}, which looks like one image and not a batch. "
-            "Add a first axis (x[None]), or reshape feature rows to (N, F)."
-        )
 
 
 def check_finite(x: np.ndarray, index: np.ndarray, features: tuple[str, ...] = ()) -> None:
     if x.dtype.kind != "f":
         return
-    for rows in chunks(x.shape):
+    for rows in batches(len(x), x[0].size):
         finite = np.isfinite(x[rows])
         if not finite.all():
             place = tuple(np.argwhere(~finite)[0])
@@ -68,7 +56,7 @@ def as_pixels(x: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     if low * scale <= -0.5 or high * scale >= LEVELS + 0.5:
         raise _out_of_range(low, high)
     pixels, error = np.empty(x.shape, np.uint8), 0.0
-    for rows in chunks(x.shape):
+    for rows in batches(len(x), x[0].size):
         levels = x[rows].astype(np.float32) * scale
         pixels[rows] = levels.round()
         error = max(error, float(np.abs(levels - pixels[rows]).max()))
@@ -84,5 +72,6 @@ def as_pixels(x: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
 def _out_of_range(low: float, high: float) -> DataError:
     return DataError(
         f"The pixels run from {low:.4g} to {high:.4g}, which is neither 0..1 nor 0..255. Give "
-        "the images before normalisation, and give each model its own: net.pt2,mean=0.5,std=0.5."
+        "the images before normalisation, and give each model its own: net.pt2,mean=0.5,std=0.5. "
+        "If they are no images but real values over time, add --space signal."
     )

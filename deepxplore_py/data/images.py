@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from deepxplore_py.data.dataset import LEVELS
 from deepxplore_py.errors import DataError, UsageError
+from deepxplore_py.spaces import LEVELS
 
 MAX_PIXELS = 128_000_000
 MAX_SIDE = 4096

@@ -157,9 +157,15 @@ def reconcile_labels(data: Dataset, class_count: int, class_names: Sequence[str]
     if data.y.dtype.kind == "f":
         raise DataError(
             "The labels are not class numbers, but the models are taken for classifiers. "
-            "Correct the labels or, for regression models, give --tolerance (to coverage, "
-            "--regression)."
+            "Correct the labels, or name the models' task with --task."
         )
+    # A model may call its classes by numbers, such as -1 and 1, that are not their places.
+    present = np.unique(data.y)
+    own = data.class_names if 0 <= present[0] <= present[-1] < len(data.class_names) else ()
+    matches = _match([own[n] if own else str(n) for n in present], [[n] for n in class_names])
+    if None not in matches:
+        y = np.array(matches, np.int64)[np.searchsorted(present, data.y)]
+        return replace(data, y=y, class_names=tuple(class_names))
     if data.y.min() < 0 or data.y.max() >= class_count:
         raise DataError(
             f"The labels run from {data.y.min()} to {data.y.max()}, but the models have "
@@ -192,7 +198,7 @@ def balanced_sample(
     if count is None or count >= total:
         return slice(None)
     order = np.random.default_rng(seed).permutation(total)
-    if y is not None and y.dtype.kind != "f":
+    if y is not None and y.ndim == 1 and y.dtype.kind != "f":
         by_class = np.argsort(y[order], kind="stable")
         grouped = y[order][by_class]
         turn = np.empty(total, np.int64)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepxplore_py.data import arrays, folders, images
+from deepxplore_py.data import arrays, folders, images, kinds
 from deepxplore_py.data.archives import Member, map_npy, open_npz
 from deepxplore_py.data.dataset import Dataset
 from deepxplore_py.data.labels import (
@@ -25,6 +25,7 @@ from deepxplore_py.data.tables import Table
 from deepxplore_py.data.text import expanded
 from deepxplore_py.defaults import DEMO_DIGITS
 from deepxplore_py.errors import DataError, UsageError
+from deepxplore_py.spaces import Images
 
 DataSource: TypeAlias = str | os.PathLike[str] | np.ndarray | Tensor | tuple[Any, Any] | Dataset
 
@@ -39,6 +40,8 @@ class _Request:
     classes: Classes | None
     label_column: str | None
     split: str
+    space: str | None
+    time_axis: int | None
 
 
 def load_data(
@@ -49,6 +52,7 @@ def load_data(
     size: images.SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
+    space: str | None = None,
     split: Literal["train", "test"] = "test",
 ) -> Dataset:
     """Read inputs from a folder of images, an .npz, .npy or CSV file, an array, or (x, y).
@@ -58,6 +62,7 @@ def load_data(
         size: Bring images to this size: 224, or "100x200" (height first).
         classes: The models' class names in order, or a text or JSON file of them.
         label_column: The CSV column that holds the labels, or "none".
+        space: "image", "table" or "signal", for an array whose shape and values leave doubt.
         split: Which to read from an .npz that has both x_train and x_test.
     """
     if count is not None and count < 1:
@@ -71,8 +76,12 @@ def load_data(
         None if classes is None else read_classes(classes),
         label_column,
         split,
+        *((None, None) if space is None else kinds.parse_space(space)),
     )
-    return _resized(_read(source, request), request.size)
+    data = _read(source, request)
+    if request.space not in (None, data.space.kind):
+        raise UsageError(f"The inputs are {data.space}, so --space {space} does not apply.")
+    return _resized(data, request.size)
 
 
 def _read(source: DataSource, request: _Request) -> Dataset:
@@ -127,7 +136,7 @@ def _from_path(path: Path, request: _Request) -> Dataset:
     if suffix in (".csv", ".tsv", ".txt"):
         table = Table(path, request.label_column)
         data = _from_arrays(table, table.labels, request, features=table.features)
-        return replace(data, notes=tuple(table.notes))
+        return replace(data, notes=(*table.notes, *data.notes))
     if suffix == ".npz":
         return _from_npz(path, request)
     if suffix == ".npy":
@@ -140,10 +149,11 @@ def _from_path(path: Path, request: _Request) -> Dataset:
 
 def _from_folder(root: Path, request: _Request) -> Dataset:
     folder = folders.scan(root)
-    data = _sample(len(folder.files), folder.labels, request)
-    files = tuple(folder.files[position] for position in data.index)
+    index, fields = _sample(len(folder.files), folder.labels, request)
+    files = tuple(folder.files[position] for position in index)
     x, notes = folders.read_images([root / name for name in files], request.size)
-    return replace(data, x=x, files=files, notes=(*folder.notes, *notes))
+    notes = (*folder.notes, *notes)
+    return Dataset(x=x, space=Images.of(x), index=index, files=files, notes=notes, **fields)
 
 
 def _from_npz(path: Path, request: _Request) -> Dataset:
@@ -173,29 +183,26 @@ def _from_arrays(
     total = source.shape[0]
     if y is not None and len(y) != total:
         raise DataError(f"There are {total:,} inputs but {len(y):,} labels. Give one for each.")
-    data = _sample(total, y, request, class_names)
-    x = source[slice(None) if len(data.index) == total else data.index]
+    index, fields = _sample(total, y, request, class_names)
+    x = source[slice(None) if len(index) == total else index]
     names = _feature_names(features, x.shape[1]) if x.ndim == 2 else ()
-    arrays.check_finite(x, data.index, names)
-    if x.ndim == 2:
-        return replace(data, x=x, features=names)
-    x, notes = arrays.as_pixels(arrays.channels_last(x, from_torch=from_torch))
-    return replace(data, x=x, notes=notes)
+    arrays.check_finite(x, index, names)
+    given = kinds.Given(x=x, features=names, from_torch=from_torch, time_axis=request.time_axis)
+    x, space, notes = kinds.place(given, request.space)
+    return Dataset(x=x, space=space, index=index, notes=notes, **fields)
 
 
 def _sample(
     total: int, y: np.ndarray | None, request: _Request, class_names: Sequence[str] = ()
-) -> Dataset:
-    """The positions and labels of the inputs to read. The inputs are still to be filled in."""
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The positions of the inputs to read, and the fields of a Dataset that hold their labels."""
     labels = as_labels(y, request.classes, class_names)
     rows = balanced_sample(total, labels.y, request.count, request.seed)
-    return Dataset(
-        x=np.empty(0),
-        index=np.arange(total)[rows],
-        y=None if labels.y is None else labels.y[rows],
-        class_names=labels.names,
-        labels_guessed=labels.guessed,
-    )
+    return np.arange(total)[rows], {
+        "y": None if labels.y is None else labels.y[rows],
+        "class_names": labels.names,
+        "labels_guessed": labels.guessed,
+    }
 
 
 def _feature_names(names: Any, width: int) -> tuple[str, ...]:
@@ -209,7 +216,8 @@ def _feature_names(names: Any, width: int) -> tuple[str, ...]:
 def _resized(data: Dataset, size: images.Size | None) -> Dataset:
     if size is None or data.shape[1:] == size:
         return data
-    if not data.is_image:
-        raise UsageError("--size resizes images, but these inputs are feature rows. Leave it out.")
+    if "size" not in data.space.model_options:
+        raise UsageError(f"--size resizes images, but these inputs are {data.space}. Leave it out.")
     note = images.resize_note(len(data), size)
-    return replace(data, x=images.resize(data.x, size), notes=(*data.notes, note))
+    x = images.resize(data.x, size)
+    return replace(data, x=x, space=Images.of(x), notes=(*data.notes, note))

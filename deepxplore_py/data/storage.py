@@ -8,26 +8,22 @@ from PIL import Image
 from deepxplore_py.data.archives import open_npz
 from deepxplore_py.data.images import open_image
 from deepxplore_py.errors import DataError
+from deepxplore_py.outputs import drafts
 
 _SMALL = 4096
 """An array of up to this many bytes is not compressed: that would save a disk block at most."""
 
 
-def save_input(stem: str | Path, x: np.ndarray) -> Path:
-    """Write an (H, W, C) image as `stem`.png, or anything that PNG cannot hold as `stem`.npz.
+def save_input(path: Path, x: np.ndarray) -> None:
+    """Write a stored input to a .png or an .npz file, as its space's `suffix` says.
 
     A file of that name is replaced in one step, so it is whole even if the process is killed.
     """
-    is_picture = x.ndim == 3 and x.shape[2] in (1, 3) and x.dtype == np.uint8
-    path = Path(f"{stem}.png" if is_picture else f"{stem}.npz")
     try:
-        _create(path, x, is_picture=is_picture)
+        _create(path, x)
     except FileExistsError:
-        draft = path.with_name(".draft")
-        draft.unlink(missing_ok=True)
-        _create(draft, x, is_picture=is_picture)
-        draft.replace(path)
-    return path
+        with drafts(path.parent, replace=True) as scratch:
+            _create(scratch / path.name, x)
 
 
 def load_input(path: Path) -> np.ndarray:
@@ -43,9 +39,9 @@ def load_input(path: Path) -> np.ndarray:
         return np.array(image).reshape(image.height, image.width, -1)
 
 
-def _create(path: Path, x: np.ndarray, *, is_picture: bool) -> None:
+def _create(path: Path, x: np.ndarray) -> None:
     with path.open("xb") as file:
-        if is_picture:
+        if path.suffix == ".png":
             Image.fromarray(x[..., 0] if x.shape[2] == 1 else x).save(file, "PNG", compress_level=1)
         else:
             (np.savez_compressed if x.nbytes > _SMALL else np.savez)(file, x=x)

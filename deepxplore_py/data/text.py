@@ -48,3 +48,7 @@ def listing(names: Sequence[str], most: int = 6) -> str:
     """The first few names, and how many are left."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -5,8 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepxplore_py.data import Dataset, load_data, units
+from deepxplore_py.data import Dataset, load_data
 from deepxplore_py.demo import FOLDER, WIDTHS, untrained
+from deepxplore_py.spaces import units
 
 HELD_OUT, EPOCHS, BATCH = 500, 20, 50
 

@@ -6,12 +6,12 @@ from deepxplore_py.models.base import (
     Model,
     ModelInfo,
     Objective,
-    OutputKind,
     Whitebox,
 )
-from deepxplore_py.models.check import check_models, check_outputs
-from deepxplore_py.models.forms import runs_code
-from deepxplore_py.models.load import ModelSource, load_models, with_network
+from deepxplore_py.models.loading.align import TaskSource
+from deepxplore_py.models.loading.check import check_models, check_outputs
+from deepxplore_py.models.loading.forms import runs_code
+from deepxplore_py.models.loading.load import ModelSource, load_models, with_network
 from deepxplore_py.models.spec import ModelSpec
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
     "ModelSource",
     "ModelSpec",
     "Objective",
-    "OutputKind",
+    "TaskSource",
     "Whitebox",
     "check_models",
     "check_outputs",

@@ -1,30 +1,24 @@
 """A runtime with its preprocessing, behind the `Model` interface."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from deepxplore_py.data.dataset import units
-from deepxplore_py.errors import DeepXploreError, ModelError
-from deepxplore_py.models.base import (
-    Activations,
-    Model,
-    ModelInfo,
-    Objective,
-    OutputKind,
-    Whitebox,
-)
-from deepxplore_py.models.preprocess import Preprocess
-from deepxplore_py.models.runtime import Runtime, Tracer, reason, round_size
+from deepxplore_py.errors import DeepXploreError
+from deepxplore_py.models.base import Activations, Model, ModelInfo, Objective, Whitebox
+from deepxplore_py.models.runtime import FAILURES, Runtime, Tracer, reason, round_size
 from deepxplore_py.models.spec import ModelSpec, format_options
+from deepxplore_py.modes import exact_cuda
+from deepxplore_py.spaces import Preprocess, Space, units
+from deepxplore_py.tasks import Detected, Evidence, Reading, Task
+from deepxplore_py.tasks.classify import RULED_OUT
 
-RULED_OUT = -1e30
-"""What stands in for a logit of -inf."""
+Part = Callable[[slice], Sequence[Tensor]]
+"""Gives some tensors for those rows of a batch."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,19 +28,27 @@ class Adapter(Model):
     info: ModelInfo
     spec: ModelSpec
     runtime: Runtime
+    space: Space
     preprocess: Preprocess
-    kind: OutputKind
+    evidence: Evidence
+    task: Task
+    reading: Reading
     outputs: int
-    binary: bool
-    """Whether the network has one output, which stands for two classes."""
     batch_size: int
     example: Tensor
     """A few preprocessed inputs."""
+    detected: Detected | None = None
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    batch_drift: float = 0.0
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {self.info.runtime}, {self.outputs} {self.kind}>"
+
+    @property
+    def binary(self) -> bool:
+        """Whether the network has one output, which stands for two classes."""
+        return self.outputs != self.evidence.width
 
     @property
     def options(self) -> str:
@@ -60,42 +62,56 @@ class Adapter(Model):
                 options[key] = value
         return format_options(options)
 
-    def predict(self, x: Tensor) -> Tensor:
-        if not len(x):
-            return torch.empty(0, self.outputs, device=x.device)
-        with torch.no_grad(), self._running(x):
-            parts = [self.runtime.run(self.preprocess(units(x[rows]))) for rows in self._chunks(x)]
-        return self._answers(_joined(parts).to(x.device))
+    def attempt(self, x: Tensor, *, quick: bool = False) -> Tensor:
+        run = self.runtime.run_quickly if quick else self.runtime.run
+        with torch.no_grad():
+            (outputs,) = self._in_chunks(
+                x,
+                lambda rows: [run(self.preprocess(units(x[rows])))],
+                lambda rows: [self._no_answer(x[rows])],
+            )
+        return self._answers(outputs)
 
-    def _chunks(self, x: Tensor) -> Iterator[slice]:
-        """Slices of about equal length, so that no call is wasted on a short remainder."""
-        size = round_size(math.ceil(len(x) / math.ceil(len(x) / self.batch_size)))
-        return (slice(start, min(start + size, len(x))) for start in range(0, len(x), size))
+    def failure(self, x: Tensor) -> str:
+        try:
+            with torch.no_grad(), _exactly(x):
+                outputs = self.runtime.run(self.preprocess(units(x)))
+        except SystemExit:
+            return "calls sys.exit()"
+        except Exception as error:
+            return f"raises {type(error).__name__} ({reason(error)})"
+        return "gives infinity" if outputs.isinf().any() else "gives NaN"
 
     def _answers(self, outputs: Tensor) -> Tensor:
-        if not math.isfinite(outputs.sum()):
-            outputs = finite(outputs, self.name, self.kind)
-        if not self.binary:
-            return outputs
-        rest = 1 - outputs if self.kind == "probabilities" else torch.zeros_like(outputs)
-        return torch.cat([rest, outputs], 1)
+        outputs = self.reading.arranged(outputs)
+        return outputs if math.isfinite(outputs.sum()) else self.reading.valid(outputs)
 
-    @contextmanager
-    def _running(self, x: Tensor) -> Iterator[None]:
-        try:
-            if x.is_cuda:
-                with exact_cuda():
-                    yield
-            else:
-                yield
-        except DeepXploreError:
-            raise
-        except Exception as error:
-            if getattr(error, "from_objective", False):
-                raise
-            raise ModelError(
-                f"{self.name} failed on a batch of shape {tuple(x.shape)}: {reason(error)}"
-            ) from error
+    def _no_answer(self, x: Tensor) -> Tensor:
+        return torch.full((len(x), self.evidence.width), torch.nan, device=x.device)
+
+    def _in_chunks(self, x: Tensor, call: Part, blank: Part) -> list[Tensor]:
+        """`call` on all rows. A chunk that raises is halved, until one row is left `blank`."""
+
+        def parts(start: int, stop: int) -> list[Sequence[Tensor]]:
+            try:
+                return [call(slice(start, stop))]
+            except FAILURES as error:
+                ours = isinstance(error, DeepXploreError) or hasattr(error, "from_objective")
+                memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+                if ours or (memory and stop - start == 1):
+                    raise
+            if stop - start == 1:
+                return [blank(slice(start, stop))]
+            return parts(start, (start + stop) // 2) + parts((start + stop) // 2, stop)
+
+        if not len(x):
+            return list(blank(slice(0)))
+        # Chunks of about equal length, so that no call is wasted on a short remainder.
+        size = round_size(math.ceil(len(x) / math.ceil(len(x) / self.batch_size)))
+        with _exactly(x):
+            done = [p for at in range(0, len(x), size) for p in parts(at, min(at + size, len(x)))]
+        columns = ([part.to(x.device) for part in column] for column in zip(*done, strict=True))
+        return [column[0] if len(column) == 1 else torch.cat(column) for column in columns]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -103,100 +119,73 @@ class WhiteboxAdapter(Adapter, Whitebox):
     """A model that also has gradients and neurons."""
 
     tracer: Tracer
-    _take_log: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.framework, self.network = self.tracer.framework, self.tracer.network
-        self.layers = self.tracer.layers
-        self._take_log = self.kind == "probabilities" and not self.tracer.has_head
+        self.layers = tuple(
+            replace(layer, name=self.task.output_layer) if layer.name == "logits" else layer
+            for layer in self.tracer.layers
+        )
 
     def observe(self, x: Tensor) -> tuple[Tensor, Activations]:
-        if not len(x) or not self.layers:
-            none = torch.empty(len(x), sum(layer.size for layer in self.layers), device=x.device)
-            return self.predict(x), Activations(none, none, none)
-        with torch.no_grad(), self._running(x):
-            parts = [
-                self.tracer.observe(self.preprocess(units(x[rows]))) for rows in self._chunks(x)
+        def seen(rows: slice) -> list[Tensor]:
+            outputs, neurons = self.tracer.observe(self.preprocess(units(x[rows])))
+            return [outputs, neurons.mean, neurons.low, neurons.high]
+
+        def unseen(rows: slice) -> list[Tensor]:
+            neurons = sum(layer.size for layer in self.layers)
+            return [
+                self._no_answer(x[rows]),
+                *torch.zeros(3, len(x[rows]), neurons, device=x.device),
             ]
-        columns = zip(*((out, a.mean, a.low, a.high) for out, a in parts), strict=True)
-        outputs, *neurons = (_joined(column).to(x.device) for column in columns)
-        answers = self._answers(outputs) if self.tracer.is_judge else self.predict(x)
+
+        if not self.layers:
+            return self.attempt(x), Activations(*unseen(slice(None))[1:])
+        with torch.no_grad():
+            outputs, *neurons = self._in_chunks(x, seen, unseen)
+        answers = self._answers(outputs) if self.tracer.is_judge else self.attempt(x)
+        if (failed := answers[:, :1].isnan()).any():
+            neurons = [part.masked_fill(failed, 0) for part in neurons]
         return answers, Activations(*neurons)
 
     def gradient(
         self, x: Tensor, objective: Objective, layer: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        if not len(x):
-            return self.predict(x), torch.zeros_like(x, dtype=torch.float32)
         layer = None if layer is None else range(len(self.layers))[layer]
-        with torch.enable_grad(), self._running(x):
-            parts = [self._gradient(x[rows], rows, objective, layer) for rows in self._chunks(x)]
-        logits, gradient = (_joined(column) for column in zip(*parts, strict=True))
+        with torch.inference_mode(False), torch.enable_grad():
+            x = x.clone() if x.is_inference() else x
+            inner, gradient = self._in_chunks(
+                x,
+                lambda rows: self._gradient(x[rows], rows, objective, layer),
+                lambda rows: [self._no_answer(x[rows]), torch.zeros_like(units(x[rows]))],
+            )
+        logits = self.reading.guide(inner)
         if not math.isfinite(logits.sum()):
-            logits = finite(logits, self.name, self.kind)
+            logits = logits.clamp_min(RULED_OUT)
         # An infinite slope, such as that of a square root at zero, gives no direction.
         return logits, gradient.float().nan_to_num(0, 0, 0)
 
     def _gradient(
         self, x: Tensor, rows: slice, objective: Objective, layer: int | None
     ) -> tuple[Tensor, Tensor]:
-        def loss(logits: Tensor, neurons: Activations | None) -> Tensor:
+        def loss(inner: Tensor, neurons: Activations | None) -> Tensor:
             if neurons is not None:  # A ruled-out class would make every slope of its layer NaN.
                 mean, low = (part.clamp_min(RULED_OUT) for part in (neurons.mean, neurons.low))
                 neurons = Activations(mean, low, neurons.high)
             try:
-                return objective(rows, self._logits(logits), neurons)
+                return objective(rows, self.reading.guide(inner), neurons)
             except Exception as error:
                 error.from_objective = True  # type: ignore[attr-defined]
                 raise
 
         x = units(x).detach().requires_grad_()
         prepared = self.preprocess(x)
-        logits, gradient = self.tracer.gradient(prepared.detach(), loss, layer)
+        inner, gradient = self.tracer.gradient(prepared.detach(), loss, layer)
         if prepared is not x:
             # Given grad_outputs, torch would import SymPy, which takes a second.
             (gradient,) = torch.autograd.grad((prepared * gradient).sum(), x)
-        return self._logits(logits), gradient
-
-    def _logits(self, outputs: Tensor) -> Tensor:
-        if self.binary:
-            logit = outputs.logit(1e-7) if self._take_log else outputs
-            return torch.cat([torch.zeros_like(logit), logit], 1)
-        return self.scores(outputs) if self._take_log else outputs
+        return inner, gradient
 
 
-def finite(outputs: Tensor, name: str, kind: OutputKind = "logits") -> Tensor:
-    """The outputs, if they are numbers. A logit of -inf is a class that is ruled out."""
-    if kind == "logits" and outputs.amax(1).isfinite().all():
-        return outputs.clamp_min(RULED_OUT)
-    if outputs.isfinite().all():
-        return outputs
-    raise ModelError(
-        f"{name} returns NaN or infinity for some inputs. Check its weights, and that range=, "
-        "mean= and std= are those it was trained with."
-    )
-
-
-@contextmanager
-def exact_cuda() -> Iterator[None]:
-    """Full float32 and repeatable kernels: TF32 keeps 10 bits, enough to flip a close label."""
-    cudnn: Any = torch.backends.cudnn
-    wanted = [
-        (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
-        (cudnn.conv, "fp32_precision", "ieee"),
-        (cudnn.rnn, "fp32_precision", "ieee"),
-        (cudnn, "benchmark", False),
-        (cudnn, "deterministic", True),
-    ]
-    before = [(owner, key, getattr(owner, key)) for owner, key, _ in wanted]
-    try:
-        for setting in wanted:
-            setattr(*setting)
-        yield
-    finally:
-        for setting in before:
-            setattr(*setting)
-
-
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(tuple(parts))
+def _exactly(x: Tensor) -> AbstractContextManager[None]:
+    return exact_cuda() if x.is_cuda else nullcontext()

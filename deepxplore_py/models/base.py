@@ -12,7 +12,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-OutputKind = Literal["logits", "probabilities", "values"]
+from deepxplore_py.errors import ModelError
+from deepxplore_py.spaces import Preprocess, Space
+from deepxplore_py.tasks import Detected, Reading, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +23,7 @@ class ModelInfo:
 
     name: str
     spec: str | None
-    """The MODEL argument that loads it again, with absolute paths; None for a live object."""
+    """The MODEL argument that loads it again; None for a live object."""
     sha256: str | None
     """Of its files, or of a live model's weights, and its scaler; None if it has none of these."""
     runtime: str
@@ -48,6 +50,9 @@ class Activations:
     """The least value in the whole output of the neuron's layer, for that input."""
     high: Tensor
 
+    def __getitem__(self, rows: Tensor | slice) -> "Activations":
+        return Activations(self.mean[rows], self.low[rows], self.high[rows])
+
     def scaled(self) -> Tensor:
         """The means after each layer's output is scaled to 0..1. A constant layer gives 0."""
         span = self.high - self.low
@@ -65,29 +70,54 @@ class Model(ABC):
     """A model behind its real runtime. This is enough to judge, and to be searched blindly."""
 
     info: ModelInfo
+    space: Space
+    task: Task
+    detected: Detected | None = None
+    """How the task was told, unless the user named it."""
+    reading: Reading
     outputs: int
-    """Classes, or regression values."""
-    kind: OutputKind
-    """What `predict` returns. Log-probabilities and other raw scores count as logits."""
+    """Classes, labels or values."""
     class_names: tuple[str, ...] = ()
-    preprocess: Callable[[Tensor], Tensor]
+    preprocess: Preprocess
     """From a batch in units to the tensor that the network takes; differentiable."""
     notes: tuple[str, ...] = ()
     """What the user should know, such as why the model has no gradients."""
+    batch_drift: float = 0.0
+    """How far its scores move when an input is run beside others, as a share of their size."""
 
     @property
     def name(self) -> str:
         return self.info.name
 
+    @property
+    def kind(self) -> str:
+        """What `predict` returns, such as "logits", "probabilities" or "values"."""
+        return self.reading.kind
+
     @abstractmethod
+    def attempt(self, x: Tensor, *, quick: bool = False) -> Tensor:
+        """The real runtime's (N, outputs) answers, with NaN throughout where it gives none.
+
+        With `quick`, kernels may be regrouped. That serves a search, but judges nothing.
+        """
+
+    @abstractmethod
+    def failure(self, x: Tensor) -> str:
+        """What it does on a batch of one input that it does not answer, such as "gives NaN"."""
+
     def predict(self, x: Tensor) -> Tensor:
-        """The (N, outputs) answers of the real runtime, all finite."""
+        """The real runtime's (N, outputs) answers. Raises `ModelError` unless all are finite."""
+        outputs = self.attempt(x)
+        for row in outputs[:, 0].isnan().nonzero()[:1]:
+            raise ModelError(
+                f"{self.name} {self.failure(x[row])} on some inputs. Check its weights, and that "
+                "range=, mean= and std= are those it was trained with."
+            )
+        return outputs
 
     def scores(self, outputs: Tensor) -> Tensor:
-        """Outputs on one scale for all models: log-probabilities, or regression values."""
-        if self.kind == "logits":
-            return outputs.log_softmax(1)
-        return outputs.clamp_min(1e-30).log() if self.kind == "probabilities" else outputs
+        """Outputs on the task's one scale for all models, such as log-probabilities."""
+        return self.reading.scores(outputs)
 
 
 class Whitebox(Model):
@@ -100,10 +130,13 @@ class Whitebox(Model):
 
     @abstractmethod
     def observe(self, x: Tensor) -> tuple[Tensor, Activations]:
-        """`predict`, and the neurons of all layers."""
+        """`attempt`, and the neurons of all layers. Those are zeros where there is no answer."""
 
     @abstractmethod
     def gradient(
         self, x: Tensor, objective: Objective, layer: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The logits (from behind a final softmax), and the objective's gradient in input units."""
+        """The logits (from behind a final softmax), and the objective's gradient in input units.
+
+        Where the network gives no answer, the logits are NaN and the gradient is zero.
+        """

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from deepxplore_py.models.base import Activations, Layer
 from deepxplore_py.models.runtime import agree
+from deepxplore_py.tasks.reading import Ending
 
 SOFTMAXES = ("softmax", "log_softmax")
 
@@ -26,50 +27,59 @@ class Call:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    """The layers are the calls in `axes`, then the logits, then the head if there is one."""
+class LayerMap:
+    """The layers are the calls in `axes`, then the logits, then the ending if there is one."""
 
     axes: dict[int, int]
     """The channel axis of each call that is a layer, by its position among the calls."""
-    head: int | None
+    last: int | None
     """The position of the final softmax, log_softmax or sigmoid, whose input is the logits."""
+    ending: Ending | None
     layers: tuple[Layer, ...]
     floats: int
     """The values in all layers for one input."""
 
 
-def plan_layers(calls: Sequence[Call], outputs: Tensor, classifier: bool) -> Plan:
-    heads = [i for i, call in enumerate(calls) if classifier and _is_head(call, outputs)]
-    head = heads[-1] if heads else None
-    logits = outputs if head is None else calls[head].input.reshape(outputs.shape).float()
+def map_layers(calls: Sequence[Call], outputs: Tensor) -> LayerMap:
+    endings = [i for i, call in enumerate(calls) if _is_ending(call, outputs)]
+    last = endings[-1] if endings else None
+    logits = outputs if last is None else calls[last].input.reshape(outputs.shape).float()
     sites = {
         i: call
         for i, call in enumerate(calls)
-        if i != head and call.kind not in SOFTMAXES and call.output.shape[:1] == (len(outputs),)
+        if i != last and call.kind not in SOFTMAXES and call.output.shape[:1] == (len(outputs),)
     }
     # Logits that come straight from an activation or a pooling are one layer, not two.
     if sites and torch.equal(sites[max(sites)].output.reshape(len(logits), -1).float(), logits):
         del sites[max(sites)]
     sizes = [(c.name, c.output.shape[c.axis] if c.output.ndim > 1 else 1) for c in sites.values()]
-    sizes.append(("logits" if classifier else "outputs", outputs.shape[1]))
-    sizes += [] if head is None else [(calls[head].kind, outputs.shape[1])]
-    return Plan(
+    sizes.append(("logits", outputs.shape[1]))
+    sizes += [] if last is None else [(calls[last].kind, outputs.shape[1])]
+    return LayerMap(
         axes={i: call.axis for i, call in sites.items()},
-        head=head,
+        last=last,
+        ending=None if last is None else _ending(calls[last], outputs),
         layers=_numbered(sizes),
         floats=sum(call.output[0].numel() for call in sites.values()),
     )
 
 
-def _is_head(call: Call, outputs: Tensor) -> bool:
+def _is_ending(call: Call, outputs: Tensor) -> bool:
     """Whether the outputs are the probabilities that the call makes of its input, or their log."""
     if call.input.numel() != outputs.numel():
         return False
     logits = call.input.reshape(outputs.shape).float()
-    if outputs.shape[1] == 1:
-        return call.kind == "sigmoid" and agree(logits.sigmoid(), outputs, 1e-2)
+    if call.kind == "sigmoid":
+        return bool((logits.sigmoid() - outputs).abs().max() <= 1e-2 * outputs.abs().max())
     probabilities = outputs if outputs.min() >= 0 else outputs.exp()
     return call.kind in SOFTMAXES and agree(probabilities, logits.softmax(1), 1e-2)
+
+
+def _ending(call: Call, outputs: Tensor) -> Ending:
+    """By the outputs, since a model may take the log of its softmax, or the reverse."""
+    if call.kind == "sigmoid":
+        return "sigmoid"
+    return "softmax" if outputs.min() >= 0 else "log_softmax"
 
 
 def _numbered(sizes: Sequence[tuple[str, int]]) -> tuple[Layer, ...]:

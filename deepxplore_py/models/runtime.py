@@ -1,5 +1,6 @@
 """What a framework must supply. Preprocessing, batching and checks are done once, in `adapter`."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,11 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from deepxplore_py.models.base import Activations, Layer
-from deepxplore_py.models.preprocess import Preprocess
+from deepxplore_py.spaces import Preprocess, Space
+from deepxplore_py.tasks.reading import Ending
+
+FAILURES = (Exception, SystemExit)
+"""What a model may do in place of answering."""
 
 Loss = Callable[[Tensor, Activations | None], Tensor]
 """An objective that is bound to its rows."""
@@ -23,8 +28,8 @@ class Tracer(ABC):
     framework: Literal["torch", "keras", "tensorflow"]
     network: Any
     layers: tuple[Layer, ...] = ()
-    has_head: bool = False
-    """Whether it ends in a softmax, log_softmax or sigmoid, which `gradient` sees through."""
+    ending: Ending | None = None
+    """The final softmax, log_softmax or sigmoid, which `gradient` sees through."""
     floats: int = 0
     """The values in all layers for one input."""
     is_judge: bool = True
@@ -47,6 +52,16 @@ class Runtime(ABC):
     """The conventions of its framework, or those that come with the model."""
     shape: tuple[int | None, ...] | None = None
     """One input's shape, where the model declares it."""
+    batch: int | None = None
+    """The one batch size that it takes, if it takes only one."""
+    head: str | None = None
+    """Which of its `outputs` is tested. Loading sets it before `fit`; None is the first."""
+    task: str | None = None
+    """The task that the model's own metadata names."""
+    rounding: float = 1e-3
+    """How far its outputs may move with the batch size, as a share of the largest."""
+    inside: str | None = None
+    """The module whose `intermediates(runtime)` reads its intermediate tensors."""
     step: float = 0.0
     """The spacing of quantised outputs."""
     class_names: tuple[str, ...] = ()
@@ -60,15 +75,33 @@ class Runtime(ABC):
         elif dtype == np.float64:
             self.preprocess = replace(self.preprocess, dtype=torch.float64)
 
+    def bind(self, space: Space) -> None:  # noqa: B027 (most runtimes need nothing of it)
+        """Learn what its inputs are, such as the names and categories of a table's columns."""
+
+    @abstractmethod
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        """All that it returns, by name and in its own order, for `batch` inputs or else one.
+
+        This comes before `fit`. It raises if the model cannot take such inputs.
+        """
+
     def fit(self, x: Tensor) -> None:
         """Get ready for batches like `x`, or raise if the model cannot take them."""
         self.run(x)
 
     @abstractmethod
     def run(self, x: Tensor) -> Tensor:
-        """The (N, outputs) answers to a preprocessed batch."""
+        """The (N, values) answers of the head to a preprocessed batch, as the model is written."""
 
-    def tracer(self, x: Tensor, classifier: bool) -> Tracer | None:
+    def run_quickly(self, x: Tensor) -> Tensor:
+        """`run`, but its kernels may be regrouped."""
+        return self.run(x)
+
+    def intermediates(self) -> Any:
+        """What reads its intermediate tensors; None if nothing can."""
+        return self.inside and importlib.import_module(self.inside).intermediates(self)
+
+    def tracer(self, x: Tensor) -> Tracer | None:
         """Gradients and neurons. None, or an exception with the reason, if it has none."""
         return None
 
@@ -77,27 +110,53 @@ class Runtime(ABC):
         return None
 
 
-def first_output(result: Any) -> Any:
-    """The scores among what a model returns: `logits` if it has them, or else the first part."""
-    while isinstance(result, Mapping | tuple | list):
-        if isinstance(result, Mapping):
-            result = result["logits"] if "logits" in result else next(iter(result.values()))
-        else:
-            result = getattr(result, "logits", result[0])
-    return getattr(result, "logits", result)
+def named(result: Any, name: str = "") -> dict[str, Any]:
+    """The arrays in what a model returns, by key, field or position: "logits", "0" or "aux.1"."""
+    if hasattr(result, "shape"):
+        return {name or "0": result}
+    if isinstance(result, tuple | list):
+        result = dict(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    parts = result if isinstance(result, Mapping) else getattr(result, "__dict__", {})
+    return {
+        path: array
+        for key, part in parts.items()
+        if hasattr(part, "shape") or isinstance(part, Mapping | tuple | list)
+        for path, array in named(part, f"{name}.{key}" if name else str(key)).items()
+    }
+
+
+def pick(result: Any, head: str | None) -> Any:
+    """One head of what a model returns."""
+    if hasattr(result, "shape"):
+        return result
+    parts = named(result)
+    return next(iter(parts.values())) if head is None else parts[head]
+
+
+def first_row(outputs: Tensor, count: int) -> Tensor:
+    """The first input's part of one output. A lone input's may have lost its batch axis."""
+    if outputs.shape[:1] == (count,):
+        return outputs[0]
+    return outputs.flatten() if count == 1 and outputs.squeeze().ndim <= 1 else outputs.new_empty(0)
 
 
 def as_rows(outputs: Tensor, count: int) -> Tensor:
-    """Outputs as float32 (count, k), whichever axes of length one they have or lack."""
+    """Outputs as float32 (count, values)."""
     if outputs.ndim != 2 or outputs.shape[0] != count:
-        axes = outputs.shape[1:] if outputs.shape[:1] == (count,) else outputs.shape
-        if (count > 1 and outputs.shape[:1] != (count,)) or sum(n > 1 for n in axes) > 1:
+        if not first_row(outputs, count).numel():
             raise ValueError(
                 f"it returns shape {tuple(outputs.shape)} for {count} input(s), "
                 "not one row of scores for each"
             )
         outputs = outputs.reshape(count, -1)
     return outputs.float()
+
+
+def drift(a: Tensor, b: Tensor) -> float:
+    """The largest distance between two results for one input, as a share of the usual length."""
+    a, b = (x.double().clamp_min(-1e4) for x in (a, b))
+    distance = (a - b).norm(dim=1).nan_to_num(torch.inf).max()
+    return float(distance / b.norm(dim=1).nanmean().clamp_min(1e-30))
 
 
 def agree(a: Tensor, b: Tensor, tolerance: float = 1e-4) -> bool:

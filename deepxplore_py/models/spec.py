@@ -13,6 +13,7 @@ from deepxplore_py.data.images import MAX_SIDE, parse_size
 from deepxplore_py.data.text import expanded
 from deepxplore_py.errors import UsageError
 
+_SIZES = ("size", "crop")
 _FACTORY = re.compile(r"(.+\.py|(?!hf:)[^\W\d]\w*(?:\.\w+)*):([^\W\d][\w.]*)")
 
 
@@ -33,6 +34,10 @@ class ModelSpec:
     channels: str | None = None
     layout: str | None = None
     size: tuple[int, int] | None = None
+    crop: tuple[int, int] | None = None
+    fit: str | None = None
+    like: str | None = None
+    head: str | None = None
     output: str | None = None
     scaler: Path | None = None
     lam: float | None = None
@@ -86,23 +91,33 @@ class ModelSpec:
     def resolved(self, folder: Path = Path()) -> "ModelSpec":
         """The same model with absolute paths, reading relative ones from `folder`."""
 
-        def absolute(path: str | Path) -> Path:
-            return (folder / expanded(path)).absolute()
+        def absolute(path: Path) -> Path:
+            path = (folder / expanded(path)).absolute()
+            # Its weights lie beside it, and must be hashed too.
+            return path.parent if path.name == "saved_model.pb" else path
 
-        changes: dict[str, Any]
-        changes = {k: absolute(v) for k, v in self.options.items() if isinstance(v, Path)}
-        source = self.source
+        return self.with_paths(absolute, is_folder=lambda path: absolute(path).is_dir())
+
+    def with_paths(
+        self,
+        change: Callable[[Path], Path | str],
+        is_folder: Callable[[Path], bool] = Path.is_absolute,
+    ) -> "ModelSpec":
+        """With each path changed. `is_folder` tells hf:FOLDER from a name on the Hub."""
+
+        def hub(text: Any) -> Any:
+            local = isinstance(text, str) and text[:3] == "hf:" and is_folder(Path(text[3:]))
+            return f"hf:{change(Path(text[3:]))}" if local else text
+
+        source = hub(self.source)
         if self.path:
-            source = absolute(self.path)
-            if (
-                source.name == "saved_model.pb"
-            ):  # Its weights lie beside it, and must be hashed too.
-                source = source.parent
+            source = change(self.path)
         elif self.factory and self.factory[0].endswith(".py"):
-            source = f"{absolute(self.factory[0])}:{self.factory[1]}"
-        elif isinstance(source, str) and source[:3] == "hf:" and absolute(source[3:]).is_dir():
-            source = f"hf:{absolute(source[3:])}"
-        return replace(self, source=source, **changes)
+            source = f"{change(Path(self.factory[0]))}:{self.factory[1]}"
+        paths: dict[str, Any] = {
+            k: change(v) for k, v in self.options.items() if isinstance(v, Path)
+        }
+        return replace(self, source=source, like=hub(self.like), **paths)
 
     def __str__(self) -> str:
         source = self.source if isinstance(self.source, str) else type(self.source).__name__
@@ -117,7 +132,7 @@ def format_options(options: Mapping[str, Any]) -> str:
             return separator.join(text(part, "") for part in value)
         return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
-    return ",".join(f"{k}={text(v, 'x' if k == 'size' else '/')}" for k, v in options.items())
+    return ",".join(f"{k}={text(v, 'x' if k in _SIZES else '/')}" for k, v in options.items())
 
 
 def _split(text: str) -> list[str]:
@@ -167,6 +182,10 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "channels": _one_of("rgb", "bgr", "gray"),
     "layout": _one_of("nchw", "nhwc"),
     "size": (parse_size, f"a side or HEIGHTxWIDTH up to {MAX_SIDE}, such as 224 or 66x200"),
+    "crop": (parse_size, f"a side or HEIGHTxWIDTH up to {MAX_SIDE}, such as 224"),
+    "fit": _one_of("stretch", "cover", "letterbox"),
+    "like": (_text, "a Hugging Face model, such as hf:microsoft/resnet-18"),
+    "head": (lambda value: _text(str(value)), "the name or the number of one of its outputs"),
     "output": _one_of("logits", "probabilities"),
     "scaler": (lambda value: Path(_text(value)), "an .npz file"),
     "lam": (float, "a number from 0 to 1"),

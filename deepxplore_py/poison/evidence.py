@@ -14,6 +14,7 @@ from deepxplore_py.poison.flips import can_judge, likely_classes, true_classes
 from deepxplore_py.poison.folds import Folds
 from deepxplore_py.poison.trace import Trace, trace
 from deepxplore_py.poison.triggers import Trigger, find_triggers
+from deepxplore_py.spaces import Images
 
 ROUNDS = 2
 
@@ -82,7 +83,7 @@ def compare(reference: Model, suspect: Model, data: Dataset, *, seed: int, devic
 def _triggers(
     data: Dataset, scores: Callable[[np.ndarray, np.ndarray], Tensor], seed: int
 ) -> list[Trigger]:
-    if not data.is_image or data.y is None:
+    if not isinstance(data.space, Images) or data.y is None:
         return []
     return find_triggers(data.x, data.y, lambda x, rows: scores(x, rows).argmax(1).numpy(), seed)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.constraints import load_constraints
-from deepxplore_py.data import Dataset, to_batch, to_stored
+from deepxplore_py.data import Dataset
 from deepxplore_py.models import Model, Whitebox
 from deepxplore_py.models.training import scores_of
 from deepxplore_py.search import Settings
@@ -57,8 +57,8 @@ def _disagreements(
 ) -> tuple[np.ndarray, np.ndarray]:
     sweep = Sweep(load_constraints((), seeds), Settings(seed=seed), device)
     found = [hits for _, _, each in sweep.search(models, seeds) for hits in each]
-    answers = torch.cat([hits.scores for hits in found]).argmax(2).cpu().numpy()
-    return to_stored(torch.cat([hits.edits.x for hits in found])), answers
+    answers = torch.cat([torch.stack(hits.scores, 1) for hits in found]).argmax(2).cpu().numpy()
+    return seeds.space.stored(torch.cat([hits.edits.x for hits in found])), answers
 
 
 def _features(model: Model, x: np.ndarray, device: str) -> Tensor:
@@ -66,4 +66,6 @@ def _features(model: Model, x: np.ndarray, device: str) -> Tensor:
     if not (isinstance(model, Whitebox) and model.layers):
         return scores_of(model, x, device).clamp_min(-30)
     parts = np.array_split(x, 1 + x.size // 2**22)
-    return torch.cat([model.observe(to_batch(part, device))[1].mean.cpu() for part in parts])
+    return torch.cat(
+        [model.observe(model.space.batch(part, device))[1].mean.cpu() for part in parts]
+    )

@@ -7,14 +7,14 @@ from typing import Any, ParamSpec, TypeVar
 
 from deepxplore_py.constraints import ConstraintSource
 from deepxplore_py.data import DataSource
-from deepxplore_py.data.text import listing
+from deepxplore_py.data.text import count, listing
 from deepxplore_py.errors import DeepXploreError, UsageError
+from deepxplore_py.messages import printable
 from deepxplore_py.models import ModelSource
-from deepxplore_py.pytest_plugin import search
 from deepxplore_py.pytest_plugin.context import Context
 from deepxplore_py.runs import Run
 from deepxplore_py.runs.rounding import show_lower
-from deepxplore_py.runs.wording import count, printable
+from deepxplore_py.workflows import assertion
 from deepxplore_py.workflows.certify import CertifyResult, ModelCertificates, certify_inputs
 from deepxplore_py.workflows.coverage import CoverageResult, measure_coverage
 
@@ -152,7 +152,7 @@ class Checks:
         options["constraints"] = constraint or options.get("constraints", marked)
         name = context.next_search()
         with context.run_folder(name) as out:
-            outcome = search.check(
+            outcome = assertion.check(
                 models,
                 seeds,
                 out=out,
@@ -163,12 +163,12 @@ class Checks:
             )
         summary = outcome.run.summary
         context.record(
-            summary=outcome.summary(),
+            summary=printable(outcome.summary()),
             seed=options["seed"],
             seeds=summary.seeds,
             found=summary.found,
             natural=summary.natural,
-            rate=outcome.rate,
+            rate=outcome.gate.rate,
             report=str(outcome.report),
         )
         if not outcome.passed:

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from deepxplore_py.constraints.linf import linf_step
-from deepxplore_py.data import units
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Whitebox
 from deepxplore_py.models.once_for_all import OnceForAll
+from deepxplore_py.spaces import units
+from deepxplore_py.tasks.classify import two_classes
 
 _REACH = 2.5
 """How far all steps together can go, in budgets: across the box from any start, and a bit."""
@@ -78,7 +79,7 @@ class AdversarialLoss:
         def losses(inputs: Tensor, rows: Tensor) -> Tensor:
             logits = forward(self.preprocess(inputs), lam[rows])
             if logits.shape[1] == 1:  # A binary classifier's lone logit.
-                logits = functional.pad(logits, (1, 0))
+                logits = two_classes(logits)
             return functional.cross_entropy(logits, y[rows], reduction="none")
 
         def gradient(inputs: Tensor) -> Tensor:

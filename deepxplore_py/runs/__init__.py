@@ -1,4 +1,4 @@
-"""The run folder: its records, writing and reading it, and showing it to a person."""
+"""The run folder: its records, and writing and reading it."""
 
 from deepxplore_py.runs.records import Finding, Manifest, Summary
 from deepxplore_py.runs.run import Run, open_run

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-FORMAT = 1
+from deepxplore_py.tasks import Answer
 
-Answer = int | float | list[float]
-"""A class index, a regression value, or several such values."""
+FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,14 +19,14 @@ class Finding:
     """None for a natural disagreement."""
     file: str
     seed_file: str
-    labels: list[Answer]
-    """Each model's answer."""
+    labels: list[Answer | None]
+    """Each model's answer; None where it gave none."""
     confidences: list[float] | None
-    """Each model's probability for its own label; None for regression."""
+    """Each model's probability for its own label; None for tasks that have none."""
     gap: float
     odd: int | None
     """The model that stands apart from all the others, if there is one."""
-    seed_labels: list[Answer]
+    seed_labels: list[Answer | None]
     true_label: Answer | None
     source: str | None
     """The seed's path within its image folder."""
@@ -35,6 +34,8 @@ class Finding:
     """`linf` and `l2` in units, `l0` pixels or features, and the constraint's own account."""
     certificates: dict[str, Any] | None
     """`radius`, in which the disagreement is proved to hold, and an entry for each of `models`."""
+    failures: list[str | None] | None = None
+    """If a model gave no answer, what each did instead, such as "gives NaN"."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,10 @@ class Summary:
     constraints: dict[str, Verdicts] = field(default_factory=dict)
     odd: list[int] = field(default_factory=list)
     """For each model, on how many findings it is the odd one out."""
+    right: list[int] = field(default_factory=list)
+    """For each model, how many unchanged seeds it gets right. Empty if that cannot be said."""
+    failures: int = 0
+    """The findings and seeds on which a model gave no answer."""
 
     @property
     def agreed(self) -> int:
@@ -110,6 +115,19 @@ class ModelRecord:
     gradients: bool
     certificate: dict[str, Any] | None
     """Its Lipschitz constant, or why it has none. None if certificates were off."""
+    outputs: int | None = None
+    reading: str | None = None
+    """What its outputs were read as, such as "logits"."""
+    behaviour: list[float] = field(default_factory=list)
+    """A number for its outputs on each input of the run's sample."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskRecord:
+    name: str
+    options: dict[str, float | bool]
+    reason: str | None = None
+    """The evidence that it was told from, unless it was given."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,12 +136,10 @@ class DataRecord:
     sha256: str
     count: int
     shape: list[int]
-    """[channels, height, width] or [features]"""
+    """[channels, height, width], [features] or [channels, steps]"""
+    space: str
+    """The kind of input. space.json has the rest."""
     class_names: list[str]
-
-    @property
-    def is_image(self) -> bool:
-        return len(self.shape) > 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +165,7 @@ class Manifest:
     constraint_files: dict[str, str]
     """The SHA-256 of each."""
     models: list[ModelRecord]
+    task: TaskRecord
     data: DataRecord
     summary: Summary
     coverage: list[Covered]
@@ -156,9 +173,7 @@ class Manifest:
     calls: int = 0
     """Inputs that the search put through one model."""
     notes: list[str]
+    faults: list[str] = field(default_factory=list)
+    """Signs that a model is broken, whatever the findings."""
     progress: Progress | None
     """None once the run is complete."""
-
-    @property
-    def regression(self) -> bool:
-        return self.settings.get("tolerance") is not None

@@ -1,7 +1,6 @@
 """Reading a run folder. It is data: no code that it names is run, and no file outside is read."""
 
 import itertools
-import json
 import os
 import re
 import stat
@@ -14,16 +13,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from deepxplore_py.data import load_input
-from deepxplore_py.errors import RunError
-from deepxplore_py.runs.decode import decode
+from deepxplore_py.data import Dataset, load_input
+from deepxplore_py.data.archives import open_npz
+from deepxplore_py.errors import RunError, UsageError
+from deepxplore_py.runs import formats
+from deepxplore_py.runs.codec import damaged, decode
+from deepxplore_py.runs.consistency import check_finding, check_manifest
 from deepxplore_py.runs.records import FORMAT, Finding, Manifest, SeedVerdicts, Summary
-from deepxplore_py.runs.summary import summarise
+from deepxplore_py.spaces import SPACES, Space
+from deepxplore_py.tasks import Task, recorded_task
 
 T = TypeVar("T")
 
 MANIFEST = "run.json"
-FEATURES = "features.json"
+SPACE, SAMPLE = "space.json", "sample.npz"
 FINDINGS, NATURALS = "findings.jsonl", "naturals.jsonl"
 COVERAGE, VERDICTS = "coverage.jsonl", "verdicts.jsonl"
 INPUTS, SEEDS = "inputs", "seeds"
@@ -48,7 +51,9 @@ class Run:
     manifest: Manifest
 
     def __str__(self) -> str:
-        return summarise(self.manifest, self.path)
+        from deepxplore_py.reporting.summary import summarise
+
+        return summarise(self)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.summary.found} findings from {self.summary.seeds} seeds>"
@@ -81,18 +86,49 @@ class Run:
         return {line.seed_index: line.verdicts for line in self._records(VERDICTS, SeedVerdicts)}
 
     @cached_property
+    def task(self) -> Task:
+        try:
+            return recorded_task(self.manifest.task.name, self.manifest.task.options)
+        except UsageError as error:
+            raise damaged(self.path / MANIFEST, str(error).rstrip(".")) from error
+
+    @cached_property
+    def space(self) -> Space:
+        data = self.manifest.data
+        if data.space not in SPACES:
+            raise damaged(self.path / MANIFEST, f"there is no space {data.space!r}")
+        if self.manifest.format == 1:
+            return formats.space_from_1(
+                data.space, data.shape, lambda: self._json(list[str], "features.json")
+            )
+        return self._json(SPACES[data.space], SPACE)
+
+    @property
     def features(self) -> list[str]:
-        """The column names of a table; empty for images."""
-        if self.manifest.data.is_image:
-            return []
-        return _parse(list[str], _read(self.file(FEATURES)), FEATURES)
+        """The column names of a table."""
+        return list(self.space.features)
+
+    @cached_property
+    def sample(self) -> Dataset | None:
+        """A few seeds, with their labels or else the models' answers. Format 1 kept none."""
+        if self.manifest.format == 1:
+            return None
+        with open_npz(self.file(SAMPLE)) as archive:
+            x, y, index = (archive.read(name) for name in ("x", "y", "index"))
+        fits = x is not None and index is not None and x.shape[1:] == self.space.stored_shape
+        if not (fits and {len(a) for a in (x, y, index) if a is not None} == {len(x)}):  # type: ignore[arg-type]
+            raise damaged(self.path / SAMPLE, "its arrays do not fit the run")
+        return Dataset(x=x, y=y, index=index, space=self.space)  # type: ignore[arg-type]
+
+    def _json(self, record: type[T], name: str) -> T:
+        return decode(record, _read(self.file(name)), self.path / name)
 
     def read(self, name: str, only: Container[int] | None = None) -> Iterator[Finding]:
         """The records of a file one by one, or `only` those at some positions."""
         return self._records(name, Finding, only)
 
     def input(self, finding: Finding) -> np.ndarray:
-        """The saved input: (H, W, C) uint8 pixels, or a row of features."""
+        """The saved input: (H, W, C) uint8 pixels, a row of features, or a signal."""
         return self._load(finding.file)
 
     def seed(self, finding: Finding) -> np.ndarray:
@@ -116,12 +152,17 @@ class Run:
         return {path.name: path for path in paths if os.path.realpath(path) == str(path)}
 
     def _load(self, name: str) -> np.ndarray:
-        x, shape = load_input(self.file(name)), self.manifest.data.shape
-        if list(x.shape) != shape[1:] + shape[:1]:
+        x = load_input(self.file(name))
+        if x.shape != self.space.stored_shape:
             raise RunError(f"{self.path / name} has the shape {x.shape}, unlike the run's seeds.")
-        if x.dtype != (np.uint8 if x.ndim == 3 else np.float64):
+        if x.dtype != self.space.dtype:
             raise RunError(f"{self.path / name} holds {x.dtype} values, unlike the run's seeds.")
         return x
+
+    def _checked(self, record: T, origin: str) -> T:
+        if isinstance(record, Finding):
+            check_finding(record, len(self.manifest.models), self.task, origin)
+        return record
 
     def _records(
         self, name: str, record: type[T], only: Container[int] | None = None
@@ -131,7 +172,10 @@ class Run:
             with path.open("rb") as lines:
                 for number, line in enumerate(itertools.islice(lines, max(count, 0)), 1):
                     if only is None or number - 1 in only:
-                        yield _parse(record, line, f"Line {number} of {path}")
+                        yield self._checked(
+                            decode(record, line, f"Line {number} of {path}"),
+                            f"Line {number} of {path}",
+                        )
         except OSError as error:
             raise RunError(f"Cannot read {path}: {error.strerror}.") from error
         if number < count:
@@ -149,13 +193,16 @@ def open_run(folder: str | os.PathLike[str] | Run) -> Run:
     path = Path(folder)
     if not holds_run(path):
         raise RunError(f"{path} is not a run folder: it has no readable {MANIFEST}.")
-    text = _read(_inside(path, MANIFEST))
-    if (version := _parse(dict[str, Any], text, path / MANIFEST).get("format")) != FORMAT:
+    fields = decode(dict[str, Any], _read(_inside(path, MANIFEST)), path / MANIFEST)
+    if (version := fields.get("format")) not in (1, FORMAT):
         raise RunError(
-            f"{path} has format {version!r}, and this release reads format {FORMAT}. "
+            f"{path} has format {version!r}, and this release reads up to format {FORMAT}. "
             "Upgrade deepxplore_py."
         )
-    return Run(path, _parse(Manifest, text, path / MANIFEST))
+    fields = formats.manifest_from_1(fields) if version == 1 else fields
+    manifest = decode(Manifest, fields, path / MANIFEST)
+    check_manifest(manifest, str(path / MANIFEST))
+    return Run(path, manifest)
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -173,10 +220,3 @@ def _read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise RunError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def _parse(record: type[T], text: bytes, origin: str | Path) -> T:
-    try:
-        return decode(record, json.loads(text))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise RunError(f"{origin} is damaged: {error}.") from error

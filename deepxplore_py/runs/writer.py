@@ -5,32 +5,30 @@ lines that run.json counts belong to the run; a resumed run drops the rest and m
 """
 
 import itertools
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from deepxplore_py.data import save_input
+from deepxplore_py.data import Dataset, save_input
 from deepxplore_py.errors import RunError
-from deepxplore_py.runs.decode import encode
-from deepxplore_py.runs.folders import reporting, require_free
+from deepxplore_py.models.loading.soundness import same_behaviour
+from deepxplore_py.outputs import claimed, drafts, reporting, require_free
+from deepxplore_py.runs.codec import encode
 from deepxplore_py.runs.records import Finding, Manifest
 from deepxplore_py.runs.run import (
-    FEATURES,
     INPUTS,
     MANIFEST,
+    SAMPLE,
     SEEDS,
+    SPACE,
     holds_run,
     line_counts,
     open_run,
 )
-
-LOCK, DRAFT = ".lock", ".run.json"
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Entry:
 def check_destination(folder: Path, source: object = None, *, resume: bool) -> None:
     """Refuse a folder that holds anything but a run to be resumed, or lies among the seeds."""
     if not holds_run(folder):
-        require_free(folder, source, ignoring=(LOCK, DRAFT))
+        require_free(folder, source, ignoring=(SPACE, SAMPLE))
     elif not resume:
         raise RunError(
             f"{folder} already holds a run, and runs are never overwritten. "
@@ -54,13 +52,18 @@ def check_destination(folder: Path, source: object = None, *, resume: bool) -> N
 
 
 class RunWriter:
-    def __init__(self, folder: Path, fresh: Manifest, features: Sequence[str]) -> None:
+    def __init__(self, folder: Path, fresh: Manifest, sample: Dataset) -> None:
         """Start a run, or take up the one that is there if it is the same as `fresh`."""
-        self.folder = folder
+        self.folder, self._suffix = folder, sample.space.suffix
         if holds_run(folder):
             self.manifest = open_run(folder).manifest
             _check_same(self.manifest, fresh, folder)
         else:
+            with drafts(folder, replace=True) as scratch:
+                (scratch / SPACE).write_text(encode(sample.space), encoding="utf-8")
+                arrays = {"x": sample.x, "y": sample.y, "index": sample.index}
+                kept: dict[str, Any] = {k: v for k, v in arrays.items() if v is not None}
+                np.savez(scratch / SAMPLE, **kept)
             self._commit(fresh)
         if self.manifest.progress is None:
             return
@@ -68,8 +71,6 @@ class RunWriter:
             _keep_lines(folder / name, count)
         for name in (INPUTS, SEEDS):
             (folder / name).mkdir(exist_ok=True)
-        if features:
-            (folder / FEATURES).write_text(json.dumps(features), encoding="utf-8")
 
     def save(self, entries: Iterable[Entry]) -> list[Finding]:
         """Write the entries' inputs and seeds. Returns their records, with the files filled in."""
@@ -88,45 +89,36 @@ class RunWriter:
         """Add lines to the named files, and make them part of the run with a new manifest."""
         for name, records in lines.items():
             with (self.folder / name).open("a", encoding="utf-8", newline="\n") as file:
-                file.writelines(_json(record) + "\n" for record in records)
+                file.writelines(encode(record) + "\n" for record in records)
         self._commit(manifest)
 
     def _save_input(self, kind: str, name: str, x: np.ndarray) -> str:
-        return f"{kind}/{save_input(f'{self.folder}/{kind}/{name}', x).name}"
+        file = f"{kind}/{name}{self._suffix}"
+        save_input(self.folder / file, x)
+        return file
 
     def _commit(self, manifest: Manifest) -> None:
-        draft = self.folder / DRAFT
-        draft.write_text(_json(manifest, indent=None if manifest.progress else 2), encoding="utf-8")
-        draft.replace(self.folder / MANIFEST)
+        with drafts(self.folder, replace=True) as scratch:
+            text = encode(manifest, indent=None if manifest.progress else 2)
+            (scratch / MANIFEST).write_text(text, encoding="utf-8")
         self.manifest = manifest
 
 
 @contextmanager
-def writing(
-    folder: Path, fresh: Manifest, features: Sequence[str], *, resume: bool
-) -> Iterator[RunWriter]:
+def writing(folder: Path, fresh: Manifest, sample: Dataset, *, resume: bool) -> Iterator[RunWriter]:
     """The one writer of a folder."""
 
     def fix() -> str:
         kept = "What was found so far is kept: mend that, then add --resume."
         return kept if holds_run(folder) else "Choose another --out."
 
-    with reporting(folder, fix):
-        folder.mkdir(parents=True, exist_ok=True)
+    with reporting(folder, fix), claimed(folder):
         try:
-            with filelock.FileLock(folder / LOCK, blocking=False):
-                check_destination(folder, resume=resume)
-                yield RunWriter(folder, fresh, features)
-        except filelock.Timeout as error:
-            raise RunError(f"Another process is writing {folder}. Wait for it to end.") from error
+            check_destination(folder, resume=resume)
+            yield RunWriter(folder, fresh, sample)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(f"What was found is in {folder}. Add --resume to go on.")
             raise
-        (folder / LOCK).unlink(missing_ok=True)
-
-
-def _json(record: Any, indent: int | None = None) -> str:
-    return json.dumps(record, default=encode, indent=indent, allow_nan=False)
 
 
 def _keep_lines(path: Path, count: int) -> None:
@@ -145,11 +137,16 @@ def _check_same(old: Manifest, new: Manifest, folder: Path) -> None:
             "the models": [(model.name, model.spec, model.sha256) for model in manifest.models],
             "the constraint files": manifest.constraint_files,
             "the seeds": manifest.data.sha256,
-            "deepxplore_py's version": manifest.version,
+            "the task": manifest.task,
+            "deepxplore_py's version": (manifest.version, manifest.format),
         }
 
     before, now = identity(old), identity(new)
-    if changed := [key for key in now if before.get(key) != now[key]]:
+    changed = [key for key in now if before.get(key) != now[key]]
+    pairs = zip(old.models, new.models, strict=False)
+    if not (changed or all(same_behaviour(a.behaviour, b.behaviour) for a, b in pairs)):
+        changed = ["the models (they answer the seeds otherwise than they did)"]
+    if changed:
         raise RunError(
             f"Cannot resume {folder}: it was started with other values of {', '.join(changed)}. "
             f"Give the same ones (see its {MANIFEST}), or choose another --out."

@@ -6,7 +6,7 @@ from typing import Literal
 
 from deepxplore_py import defaults
 from deepxplore_py.errors import UsageError
-from deepxplore_py.oracles import Labels, Oracle, Values
+from deepxplore_py.tasks import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class Settings:
     min_gap: float = defaults.MIN_GAP
     """How much each of two models must prefer its own label, in probability."""
     tolerance: float | None = None
-    """How far regression outputs may be apart. Giving it declares the models to be regressors."""
+    """How far values, or embeddings in cosine distance, may be apart."""
     opposite_signs: bool = False
     """Regression outputs disagree only if their signs differ too."""
     lambda1: float | None = None
@@ -59,11 +59,10 @@ class Settings:
     def thorough(self) -> bool:
         return self.effort == "thorough"
 
-    @property
-    def oracle(self) -> Oracle:
-        if self.tolerance is None:
-            return Labels(self.min_gap)
-        return Values(self.tolerance, self.opposite_signs)
+    def tune(self, task: Task) -> Task:
+        """The task with the thresholds that were given."""
+        given = {key: getattr(self, key) for key in ("min_gap", "tolerance", "opposite_signs")}
+        return task.tuned(**{k: v for k, v in given.items() if v != getattr(Settings, k)})
 
     def iterations(self, usual: int) -> int:
         return self.max_iterations or usual * (5 if self.thorough else 1)

@@ -8,7 +8,7 @@ import torch
 from deepxplore_py.constraints import Constraint
 from deepxplore_py.data import Dataset
 from deepxplore_py.models import Model
-from deepxplore_py.models.probe import PROBES
+from deepxplore_py.models.loading.probe import PROBES
 from deepxplore_py.search.engine import Engine, Hits, Survey, shard_size
 from deepxplore_py.search.settings import Settings
 
@@ -34,8 +34,5 @@ class Sweep:
         engine = Engine(models, self.settings, seeds.spread(PROBES).batch(slice(None), self.device))
         for number, shard in enumerate(shards(seeds, self.device)):
             survey = engine.survey(shard.batch(slice(None), self.device))
-            hunts = (
-                engine.hunt(survey.seeds, constraint, *stream, number, position)
-                for position, constraint in enumerate(self.constraints)
-            )
-            yield shard, survey, [engine.confirm(hunt) for hunt in hunts]
+            found = engine.findings(survey.seeds, self.constraints, *stream, number)
+            yield shard, survey, list(found)

@@ -11,17 +11,17 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data._utils.collate import default_collate_fn_map
+from torch.utils._pytree import tree_map_only
 
-from deepxplore_py.data import Dataset, save_input, units
+from deepxplore_py.data import Dataset, save_input
+from deepxplore_py.data.writing import write_csv, write_npz
 from deepxplore_py.errors import RunError, UsageError
+from deepxplore_py.messages import progress, tell
+from deepxplore_py.outputs import whole
+from deepxplore_py.pipeline.prepare import SUITS, require_suited
 from deepxplore_py.runs import Finding, Run, open_run
-from deepxplore_py.runs.folders import new_folder, reporting
-from deepxplore_py.runs.records import Answer
-from deepxplore_py.runs.wording import reading_records
-from deepxplore_py.workflows.output import write_csv, write_npz
-from deepxplore_py.workflows.prepare import tell
-from deepxplore_py.workflows.progress import progress
+from deepxplore_py.spaces import units
+from deepxplore_py.tasks import Answer
 
 LabelSource = Literal["true", "agreed", "vote"]
 
@@ -46,14 +46,22 @@ class Origin:
     label_source: LabelSource
 
 
-class _Label(Tensor):
-    """A tensor that shares a batch with the labels of any other set: tensors, or plain numbers."""
+class _Stackable:
+    """Lets a number share a batch with the labels of another set, be they numbers or tensors.
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    A DataLoader collates by the type of a batch's first label, and `stack` takes only tensors.
+    """
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        plain = tree_map_only(cls, lambda label: torch.from_numpy(np.array(label)), args)
+        return function(*plain, **kwargs or {})
 
 
-# A DataLoader collates by the type of a batch's first label. This table is how torch extends that.
-default_collate_fn_map[_Label] = lambda labels, **_: torch.stack([*map(torch.as_tensor, labels)])
+class _Class(np.int64, _Stackable): ...
+
+
+class _Value(np.float32, _Stackable): ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,18 +78,19 @@ class TrainingSet(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, row: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, row: int) -> tuple[Tensor, Any]:
         assert self.data.y is not None
-        label = torch.as_tensor(self.data.y[row])
-        x = units(self.data.batch(np.array([row]))[0]).float()
-        return x, (label.float() if label.is_floating_point() else label).as_subclass(_Label)
+        x, label = units(self.data.batch(np.array([row]))[0]).float(), self.data.y[row]
+        if label.ndim:
+            return x, torch.tensor(label, dtype=torch.float32)
+        return x, (_Value if label.dtype.kind == "f" else _Class)(label)
 
     def to_tf(self) -> Any:
         """The same pairs as a `tf.data.Dataset`, with channels last."""
         from deepxplore_py.models.training.keras_trainee import tf_dataset
 
         assert self.data.y is not None
-        return tf_dataset(self.data.x, self.data.y)
+        return tf_dataset(self.data.x, self.data.y, self.data.space)
 
     def __repr__(self) -> str:
         return f"<TrainingSet of {len(self)} inputs>"
@@ -107,20 +116,19 @@ def augment(
             answer on the seed. "vote" takes the majority's answer on the finding itself.
     """
     run = open_run(run)
-    regression = run.manifest.regression
-    _check_label(run, label, regression)
-    as_folders = out is not None and _is_folder(Path(out), run, regression)
-    with reading_records(run.path):
-        result = _labelled(run, label)
+    require_suited("augment", run.task)
+    _check_label(run, label)
+    as_folders = out is not None and _is_folder(Path(out), run)
+    result = _labelled(run, label)
     if out is None:
         return result
-    with reporting(Path(out)):
-        (_write_folders if as_folders else _write_archive)(result, Path(out))
+    with whole(Path(out)) as draft:
+        (_write_folders if as_folders else _write_archive)(result, draft)
     return replace(result, path=Path(out))
 
 
 def _labelled(run: Run, label: str) -> TrainingSet:
-    labelled = [(f, _vote(f) if label == "vote" else _of_seed(f)) for f in run.findings]
+    labelled = [(f, _vote(f) if label == "vote" else _of_seed(f, run)) for f in run.findings]
     kept = [(finding, *answer) for finding, answer in labelled if answer]
     if not kept:
         cause = "its findings are all ties" if labelled else "it has no findings"
@@ -128,10 +136,10 @@ def _labelled(run: Run, label: str) -> TrainingSet:
     findings, y, sources = zip(*kept, strict=True)
     data = Dataset(
         x=_inputs(run, findings),
-        y=np.array(y, np.float64 if run.manifest.regression else np.int64),
+        y=np.array(y, np.int64 if run.task.discrete else np.float64),
         index=np.arange(len(y)),
         class_names=tuple(run.manifest.data.class_names),
-        features=tuple(run.features),
+        space=run.space,
     )
     origins = [
         Origin(f.id, f.seed_index, f.source or "", f.constraint or "", source)
@@ -140,34 +148,35 @@ def _labelled(run: Run, label: str) -> TrainingSet:
     return TrainingSet(data, origins, len(labelled) - len(kept))
 
 
-def _check_label(run: Run, label: str, regression: bool) -> None:
+def _check_label(run: Run, label: str) -> None:
     if label not in ("seed", "vote"):
         raise UsageError(f"--label is {label!r}. It must be seed or vote.")
-    if label == "vote" and (regression or len(run.manifest.models) < 3):
+    require_suited(f"augment --label {label}", run.task)
+    if label == "vote" and len(run.manifest.models) < 3:
         raise UsageError("A majority vote needs three or more classifiers. Drop --label vote.")
 
 
-def _is_folder(out: Path, run: Run, regression: bool) -> bool:
+def _is_folder(out: Path, run: Run) -> bool:
     if out.suffix.lower() == ".npz":
         return False
-    shape = run.manifest.data.shape
-    if regression or len(shape) != 3 or shape[0] not in (1, 3):
+    if run.task.name not in SUITS["augment into class folders"] or run.space.suffix != ".png":
         raise UsageError("Class folders hold grey or RGB images with classes. Give --out FILE.npz.")
     if out.suffix.lower() in (".csv", ".npy", ".tsv", ".zip"):
         raise UsageError(f"Cannot write a {out.suffix} file. Give --out FILE.npz, or a folder.")
     return True
 
 
-def _of_seed(finding: Finding) -> tuple[Answer, LabelSource]:
+def _of_seed(finding: Finding, run: Run) -> tuple[Answer, LabelSource]:
     if finding.true_label is not None:
         return finding.true_label, "true"
-    # Classifiers gave the seed one answer. Regressors gave answers within the tolerance.
-    return np.mean(finding.seed_labels, 0).tolist(), "agreed"
+    return run.task.consensus(finding.seed_labels), "agreed"
 
 
 def _vote(finding: Finding) -> tuple[Answer, LabelSource] | None:
-    (label, votes), *others = Counter(finding.labels).most_common(2)
-    return None if others and others[0][1] == votes else (label, "vote")
+    answers = [answer for answer in finding.labels if answer is not None]
+    most = max(map(answers.count, answers), default=0)
+    winners = [answer for answer in answers if answers.count(answer) == most]
+    return (winners[0], "vote") if 0 < len(winners) == most else None
 
 
 def _inputs(run: Run, findings: Sequence[Finding]) -> np.ndarray:
@@ -180,7 +189,6 @@ def _inputs(run: Run, findings: Sequence[Finding]) -> np.ndarray:
 
 
 def _write_archive(result: TrainingSet, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     names = [field.name for field in fields(Origin)]
     provenance = {name: np.array([getattr(o, name) for o in result.origins]) for name in names}
     write_npz(path, result.data, **provenance)
@@ -190,15 +198,13 @@ def _write_folders(result: TrainingSet, out: Path) -> None:
     data, rows = result.data, []
     assert data.y is not None
     names = _folder_names(data.class_names, int(data.y.max()) + 1)
-    with new_folder(out):
-        for name in names:
-            (out / name).mkdir()
-        for row, (x, label) in enumerate(zip(data.x, data.y.tolist(), strict=True)):
-            file = save_input(out / names[label] / f"{row:06}", x).relative_to(out)
-            rows.append([file.as_posix(), label, *astuple(result.origins[row])])
-        write_csv(
-            out / "provenance.csv", ["file", "label", *(f.name for f in fields(Origin))], rows
-        )
+    for name in names:
+        (out / name).mkdir(parents=True)
+    for row, (x, label) in enumerate(zip(data.x, data.y.tolist(), strict=True)):
+        file = f"{names[label]}/{row:06}.png"
+        save_input(out / file, x)
+        rows.append([file, label, *astuple(result.origins[row])])
+    write_csv(out / "provenance.csv", ["file", "label", *(f.name for f in fields(Origin))], rows)
     if empty := len(names) - len(np.unique(data.y)):
         tell([f"{empty} class folder(s) are empty. torchvision needs allow_empty=True for them."])
 

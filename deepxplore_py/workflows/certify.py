@@ -7,17 +7,19 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from deepxplore_py.batching import batches
 from deepxplore_py.certify import Certificate, LayerBound, Norm, Prover, Smoothing
 from deepxplore_py.certify.certifier import certify_batch
 from deepxplore_py.data import Dataset, DataSource, load_data
-from deepxplore_py.data.arrays import chunks
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.defaults import ALPHA, METHODS, NORMS, SAMPLES, SIGMA
 from deepxplore_py.errors import UsageError
+from deepxplore_py.messages import progress
 from deepxplore_py.models import Model, ModelSource, load_models
-from deepxplore_py.workflows.prepare import prepare
-from deepxplore_py.workflows.progress import progress
+from deepxplore_py.modes import standard_modes
+from deepxplore_py.pipeline.prepare import prepare
+from deepxplore_py.spaces import Space
 
 _BATCH_VALUES = 1 << 17
 _BOUNDS_BATCH_VALUES = 1 << 14
@@ -71,11 +73,12 @@ class ModelCertificates:
 class CertifyResult:
     norm: Norm
     method: str
-    is_image: bool
+    space: Space
     smoothing: Smoothing | None
     models: tuple[ModelCertificates, ...]
 
 
+@standard_modes()
 def certify_inputs(
     models: Sequence[ModelSource],
     inputs: DataSource,
@@ -90,6 +93,7 @@ def certify_inputs(
     size: SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
+    space: str | None = None,
     device: str = "cpu",
 ) -> CertifyResult:
     """Bound each input's distance to each model's decision boundary from both sides.
@@ -110,11 +114,17 @@ def certify_inputs(
     elif (sigma, samples, alpha) != (SIGMA, SAMPLES, ALPHA):
         raise UsageError("sigma, samples and alpha are for smoothing. Add --method smoothing.")
     data = load_data(
-        inputs, count=count, seed=seed, size=size, classes=classes, label_column=label_column
+        inputs,
+        count=count,
+        seed=seed,
+        size=size,
+        classes=classes,
+        label_column=label_column,
+        space=space,
     )
     loaded = load_models(models, data, device=device)
     # Each model is checked alone: they need not agree, nor even share their classes.
-    prepared = [prepare([model], data, device=device) for model in loaded]
+    prepared = [prepare([model], data, command="certify", device=device) for model in loaded]
     with progress("Certifying", len(prepared) * len(data)) as advance:
         results = [
             _smoothed(model, own, norm, smoothing, seed, device, advance)
@@ -123,7 +133,7 @@ def certify_inputs(
             for (model,), own in prepared
         ]
     return CertifyResult(
-        norm=norm, method=method, is_image=data.is_image, smoothing=smoothing, models=tuple(results)
+        norm=norm, method=method, space=data.space, smoothing=smoothing, models=tuple(results)
     )
 
 
@@ -178,7 +188,7 @@ def _smoothed(
 
 
 def _batches(data: Dataset, values: int, device: str) -> Iterator[Tensor]:
-    for rows in chunks((len(data), *data.shape), values):
+    for rows in batches(len(data), data.space.size, values):
         yield data.batch(rows, device)
 
 

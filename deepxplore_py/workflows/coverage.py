@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from deepxplore_py.batching import batches
 from deepxplore_py.coverage import (
     BoundaryCoverage,
     Coverage,
@@ -15,22 +16,23 @@ from deepxplore_py.coverage import (
     StrongActivationCoverage,
     TopKCoverage,
 )
-from deepxplore_py.data import Dataset, DataSource, load_data, reconcile_labels
-from deepxplore_py.data.arrays import chunks
+from deepxplore_py.data import Dataset, DataSource, load_data
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.defaults import CRITERIA, SECTIONS, THRESHOLD, TOP_K
 from deepxplore_py.errors import DataError, ModelError, UsageError
+from deepxplore_py.messages import progress, tell
 from deepxplore_py.models import (
     Activations,
     Model,
     ModelSource,
+    TaskSource,
     Whitebox,
     check_models,
     load_models,
 )
-from deepxplore_py.workflows.prepare import loading_notes, tell
-from deepxplore_py.workflows.progress import progress
+from deepxplore_py.modes import standard_modes
+from deepxplore_py.pipeline.prepare import loading_notes
 
 _PROFILED = ("kmnc", "nbc", "snac")
 _BATCH_VALUES = 1 << 22
@@ -59,6 +61,7 @@ class CoverageResult:
     models: tuple[ModelCoverage, ...]
 
 
+@standard_modes()
 def measure_coverage(
     models: Sequence[ModelSource],
     inputs: DataSource,
@@ -68,11 +71,13 @@ def measure_coverage(
     profile: DataSource | None = None,
     sections: int = SECTIONS,
     top_k: int = TOP_K,
+    task: TaskSource | None = None,
     regression: bool = False,
     check: bool = True,
     size: SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
+    space: str | None = None,
     device: torch.device | str = "cpu",
 ) -> CoverageResult:
     """Measure one coverage criterion for each model.
@@ -81,19 +86,19 @@ def measure_coverage(
         criterion: "nc" (with `threshold`), "kmnc" (with `sections`), "nbc", "snac" or "tknc"
             (with `top_k`).
         profile: Inputs that give each neuron's usual range, for "kmnc", "nbc" and "snac".
-        regression: Whether the models give values and not classes.
+        task: What the outputs mean, for the check. `regression` stands for "regress".
         check: Stop first if a model's accuracy is implausible.
     """
     _check_criterion(criterion, has_profile=profile is not None)
-    data = load_data(inputs, size=size, classes=classes, label_column=label_column)
+    data = load_data(inputs, size=size, classes=classes, label_column=label_column, space=space)
     usual = None
     if profile is not None and criterion in _PROFILED:
-        usual = _load_profile(profile, data, label_column)
-    loaded = load_models(models, data, regression=regression, device=device)
+        usual = _load_profile(profile, data, label_column, space)
+    loaded = load_models(models, data, task=task, regression=regression, device=device)
     whiteboxes = [_with_neurons(model) for model in loaded]
     tell(loading_notes(loaded, data))
     if check:
-        _check_each(loaded, data, regression=regression)
+        _check_each(loaded, data)
 
     results = []
     with progress("Measuring", len(loaded) * (len(data) + len(usual or ()))) as advance:
@@ -118,16 +123,17 @@ def _check_criterion(criterion: str, *, has_profile: bool) -> None:
         tell([f"{criterion} does not use the profile; {', '.join(_PROFILED)} do."])
 
 
-def _check_each(models: Sequence[Model], data: Dataset, *, regression: bool) -> None:
+def _check_each(models: Sequence[Model], data: Dataset) -> None:
     """Alone, since models that are only measured need not agree, nor even share their classes."""
     for model in models:
-        own = data if regression else reconcile_labels(data, model.outputs, model.class_names)
-        check_models([model], own)
+        check_models([model], model.task.with_truth(data, model.outputs, model.class_names))
 
 
-def _load_profile(source: DataSource, data: Dataset, label_column: str | None) -> Dataset:
-    size = (data.shape[1], data.shape[2]) if data.is_image else None
-    usual = load_data(source, size=size, label_column=label_column, split="train")
+def _load_profile(
+    source: DataSource, data: Dataset, label_column: str | None, space: str | None
+) -> Dataset:
+    size = data.shape[1:] if "size" in data.space.model_options else None
+    usual = load_data(source, size=size, label_column=label_column, space=space, split="train")  # type: ignore[arg-type]
     tell(f"(profile) {note}" for note in usual.notes)
     if usual.shape != data.shape:
         raise DataError(
@@ -152,7 +158,7 @@ def _observe(
     model: Whitebox, data: Dataset, device: torch.device | str, advance: Callable[[int], None]
 ) -> Iterator[Activations]:
     widest = max(math.prod(data.shape), sum(layer.size for layer in model.layers))
-    for rows in chunks((len(data), widest), _BATCH_VALUES):
+    for rows in batches(len(data), widest, _BATCH_VALUES):
         yield model.observe(data.batch(rows, device))[1]
         advance(rows.stop - rows.start)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from deepxplore_py import demo
 from deepxplore_py.defaults import DEMO_DIGITS, DEMO_FOLDER
+from deepxplore_py.messages import tell
 from deepxplore_py.runs import Run
 from deepxplore_py.runs.run import holds_run
 from deepxplore_py.workflows.generate import generate
-from deepxplore_py.workflows.prepare import tell
 
 MODELS = tuple(f"{demo.__name__}:{name}" for name in demo.WIDTHS)
 

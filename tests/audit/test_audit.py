@@ -9,10 +9,10 @@ from torch import nn
 
 from deepxplore_py import ModelSpec, load_data
 from deepxplore_py.cli import main
+from deepxplore_py.data.writing import write_csv
 from deepxplore_py.errors import DeepXploreError
 from deepxplore_py.models.training import Recipe, fit
 from deepxplore_py.workflows.audit import audit
-from deepxplore_py.workflows.output import write_csv
 
 NAMES = ["<b>bold", "=1+1", "plain"]
 FLIPPED, TRIGGERED = np.arange(0, 180, 3), np.arange(302, 362, 3)

@@ -86,9 +86,9 @@ def factory(tmp_path):
 
 
 def test_a_killed_worker_loses_and_repeats_nothing(tmp_path, factory, expected, monkeypatch):
-    from deepxplore_py.workflows.ledger import Ledger
+    from deepxplore_py.pipeline.totals import RunTotals
 
-    listening, add = set(), Ledger.add
+    listening, add = set(), RunTotals.add
 
     def spy(*arguments, **options):
         for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
@@ -98,7 +98,7 @@ def test_a_killed_worker_loses_and_repeats_nothing(tmp_path, factory, expected, 
                 continue
         add(*arguments, **options)
 
-    monkeypatch.setattr(Ledger, "add", spy)
+    monkeypatch.setattr(RunTotals, "add", spy)
     (tmp_path / "fuse").touch()
     environment = dict(os.environ)
     run = run_in(tmp_path / "run", [factory, MODELS[1]], workers=2)
@@ -111,7 +111,7 @@ def test_a_killed_worker_loses_and_repeats_nothing(tmp_path, factory, expected, 
 
 
 def test_workers_need_no_shared_disk(tmp_path, factory, cluster, expected, monkeypatch):
-    from deepxplore_py.workflows.cluster import Job
+    from deepxplore_py.pipeline.cluster import Job
 
     like = Job.like
 
@@ -127,7 +127,7 @@ def test_workers_need_no_shared_disk(tmp_path, factory, cluster, expected, monke
 
 
 def test_two_checkouts_each_send_their_own_modules(tmp_path):
-    from deepxplore_py.workflows.cluster.parcel import Parcel
+    from deepxplore_py.pipeline.cluster.bundle import ModelBundle
 
     folders = [tmp_path / "old", tmp_path / "new"]
     for folder in folders:
@@ -136,14 +136,14 @@ def test_two_checkouts_each_send_their_own_modules(tmp_path):
         (folder / "blocks.py").write_text("from deepxplore_py.demo import lenet1 as build")
     models = load_models([f"{folder}/net.py:build" for folder in folders], demo.digits())
     for folder, model in zip(folders, models, strict=True):
-        assert {*Parcel.of(model.spec, with_files=True).files} == {*folder.glob("*.py")}
+        assert {*ModelBundle.of(model.spec, with_files=True).files} == {*folder.glob("*.py")}
 
 
 @pytest.mark.parametrize("shared_disk", [True, False])
 def test_a_second_run_on_a_cluster_gets_the_edited_code(
     tmp_path, cluster, monkeypatch, shared_disk
 ):
-    from deepxplore_py.workflows.cluster import Job
+    from deepxplore_py.pipeline.cluster import Job
 
     source, like = tmp_path / "edited.py", Job.like
     monkeypatch.chdir(tmp_path)
@@ -191,7 +191,7 @@ def test_a_factory_with_random_weights_is_refused(tmp_path, factory, cluster):
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(tmp_path, monkeypatch):
-    monkeypatch.setattr("deepxplore_py.workflows.cluster.dispatch.CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("deepxplore_py.pipeline.cluster.dispatch.CONNECT_SECONDS", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(DeepXploreError, match="No Dask scheduler answers"):
@@ -200,15 +200,15 @@ def test_an_unreachable_scheduler_is_a_clear_error(tmp_path, monkeypatch):
 
 
 def test_a_package_without_init_is_imported_afresh(tmp_path):
-    from deepxplore_py.models.factories import imported
-    from deepxplore_py.workflows.cluster.parcel import Parcel, forget_earlier_parcels
+    from deepxplore_py.models.loading.factories import imported
+    from deepxplore_py.pipeline.cluster.bundle import ModelBundle, forget_earlier_bundles
 
     (tmp_path / "bare").mkdir()
     (tmp_path / "net.py").write_text("from bare import layers\nwidth = layers.WIDTH")
     for width in (1, 22):
         (tmp_path / "bare" / "layers.py").write_text(f"WIDTH = {width}")
         files = {path: path.read_bytes() for path in tmp_path.rglob("*.py")}
-        forget_earlier_parcels()
-        spec = Parcel(ModelSpec(f"{tmp_path}/net.py:width"), files, tmp_path).unpack(tmp_path)
+        forget_earlier_bundles()
+        spec = ModelBundle(ModelSpec(f"{tmp_path}/net.py:width"), files, tmp_path).unpack(tmp_path)
         with imported(*spec.factory) as found:
             assert found == width

@@ -8,7 +8,6 @@ from PIL import Image
 from benchmarks.recheck import within_budget
 from deepxplore_py import load_data
 from deepxplore_py.constraints import Edits, Rng, Step, load_constraints
-from deepxplore_py.data import to_stored
 
 BUDGETS = [
     "lighting:max=0.3",
@@ -52,7 +51,9 @@ def test_every_edit_is_within_budget_by_an_outside_check(spec, seed, channels):
     for seeds, edits in every_move(constraint, data.batch(slice(None)), Rng(seed)):
         assert edits.x.dtype == torch.uint8
         assert constraint.holds(seeds, edits).all()
-        for before, after in zip(to_stored(seeds), to_stored(edits.x), strict=True):
+        for before, after in zip(
+            seeds.movedim(1, -1).numpy(), edits.x.movedim(1, -1).numpy(), strict=True
+        ):
             assert (before == after).all() or within_budget(spec, before, after)
         if box := constraint.box(seeds):
             assert ((box[0] <= edits.x / 255) & (edits.x / 255 <= box[1])).all()
@@ -72,7 +73,7 @@ def test_holds_refuses_a_change_beyond_the_budget(spec):
 def at_budget(spec, data, side=1):
     (family,) = load_constraints(spec, data)
     levels = torch.full((len(data),), side * family.levels)
-    return to_stored(family.at(data.batch(slice(None)), levels).x).astype(int)
+    return family.at(data.batch(slice(None)), levels).x.movedim(1, -1).numpy().astype(int)
 
 
 @pytest.mark.parametrize("kind", ["lighting", "contrast", "blur", "rotation", "shift", "fog"])

@@ -17,10 +17,10 @@ from torch import nn
 
 from deepxplore_py import ModelSpec, generate, open_run
 from deepxplore_py.cli import main
-from deepxplore_py.runs.report import gallery, pictures, provenance
-from deepxplore_py.runs.report.charts import Axis
-from deepxplore_py.runs.report.digest import Digest
-from deepxplore_py.runs.wording import Wording, worst_first
+from deepxplore_py.reporting.run import gallery, pictures, provenance
+from deepxplore_py.reporting.run.charts import Axis
+from deepxplore_py.reporting.run.digest import Digest
+from deepxplore_py.reporting.wording import Wording, worst_first
 from deepxplore_py.workflows.report import build_report
 from tests.gate import toys
 from tests.gate.toys import LIGHT, above, greys, line

@@ -7,7 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from deepxplore_py.data import to_stored, units
+from deepxplore_py.data import units
 from deepxplore_py.models import ModelSpec, Whitebox, runs_code
 
 WITH_NEURONS = [
@@ -84,7 +84,9 @@ def test_gradient_matches_finite_differences(form, layer, loaded, tiny, data):
     with torch.no_grad():
         logits, gradient = loaded(form).gradient(data.batch(slice(None)), objective, layer)
     assert_allclose(logits, tiny.layers(tiny.images / 255)[2], atol=1e-5)
-    assert_allclose(to_stored(gradient), numeric_gradient(truth, tiny.images / 255), atol=2e-4)
+    assert_allclose(
+        gradient.movedim(1, -1).numpy(), numeric_gradient(truth, tiny.images / 255), atol=2e-4
+    )
 
 
 @pytest.mark.parametrize("form", WITH_GRADIENTS)

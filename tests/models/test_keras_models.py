@@ -7,7 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from deepxplore_py.data import load_data, to_stored
+from deepxplore_py.data import load_data
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models import ModelSpec, load_models
 
@@ -53,7 +53,7 @@ def test_sees_through_a_fused_and_saturated_head(width, activation, load, data):
     kernel = np.random.default_rng(0).normal(size=(144, width)) * 1e3
     net.set_weights([kernel, np.zeros(width)])
     _, gradient = load(net).gradient(data.batch(slice(1)), lambda r, logits, _: logits[:, 1])
-    assert_allclose(to_stored(gradient).ravel(), kernel[:, -1], rtol=1e-5)
+    assert_allclose(gradient.movedim(1, -1).numpy().ravel(), kernel[:, -1], rtol=1e-5)
 
 
 def test_refuses_a_model_that_stays_random(load):

@@ -11,12 +11,12 @@ from PIL import Image
 from torch import nn
 from torch.testing import assert_close
 
-from deepxplore_py.data import load_data, to_batch, units
+from deepxplore_py.data import load_data, units
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import ModelSpec, Whitebox, load_models
-from deepxplore_py.models.factories import loaded_modules
-from deepxplore_py.models.load import _unique_names
-from deepxplore_py.models.preprocess import Preprocess
+from deepxplore_py.models.loading.factories import loaded_modules
+from deepxplore_py.models.loading.load import _unique_names
+from deepxplore_py.spaces import Preprocess
 
 
 @given(
@@ -66,7 +66,9 @@ def test_preprocessing_options(load, data):
 def test_resizes_as_pillow_does(size, data):
     expected = Image.fromarray(data.x[0]).resize(size[::-1], Image.Resampling.BILINEAR)
     ours = Preprocess(size=size)(units(data.batch(slice(1))))
-    assert_close(ours, units(to_batch(np.array(expected)[None])), atol=1.01 / 255, rtol=0)
+    assert_close(
+        ours, units(torch.tensor(np.array(expected)[None]).movedim(-1, 1)), atol=1.01 / 255, rtol=0
+    )
 
 
 def test_layouts_are_found_and_misfits_get_a_remedy(load, data):

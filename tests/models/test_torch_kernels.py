@@ -7,8 +7,8 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from deepxplore_py import demo, load_data, load_models
-from deepxplore_py.models.torch_kernels import KERNELS
-from deepxplore_py.models.torch_sites import pool
+from deepxplore_py.models.backends.torch.kernels import KERNELS
+from deepxplore_py.models.backends.torch.sites import pool
 
 
 def draw(*shape, seed=0):

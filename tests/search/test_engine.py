@@ -11,7 +11,7 @@ from deepxplore_py import Settings, demo, load_data, load_models
 from deepxplore_py.certify import margins
 from deepxplore_py.constraints import Edits, load_constraints
 from deepxplore_py.search import Engine
-from deepxplore_py.search.guided import PLANS
+from deepxplore_py.search.strategies.guided import PLANS
 from tests.analytic import Threshold, grey, linear
 
 
@@ -20,12 +20,12 @@ def start(sources, seeds, spec, **options):
     models = load_models(sources, data, regression=settings.tolerance is not None)
     x = data.batch(slice(None))
     engine = Engine(models, settings, x[:8])
-    return engine, engine.hunt(engine.survey(x).seeds, load_constraints(spec, data)[0], 0)
+    return engine, engine.search(engine.survey(x).seeds, load_constraints(spec, data)[0], 0)
 
 
 def search(*arguments, **options):
-    engine, hunt = start(*arguments, **options)
-    return engine.confirm(hunt)
+    engine, search = start(*arguments, **options)
+    return engine.confirm(search)
 
 
 def digits(count):
@@ -124,10 +124,10 @@ def test_the_papers_algorithm_climbs_to_a_disagreement(spec):
 @pytest.mark.parametrize("spec", ["occlusion:size=6x6", "blackout:size=3x3", "linf:eps=0.15"])
 def test_without_any_gradient_the_search_still_beats_random(spec):
     models = [black_box(demo.lenet1()), black_box(demo.lenet5())]
-    engine, hunt = start(models, digits(30), spec, max_iterations=80)
+    engine, search = start(models, digits(30), spec, max_iterations=80)
     random = search(models, digits(30), spec, strategy="random", max_iterations=80)
-    assert "blind" in engine.panel.notes()[0]
-    assert len(engine.confirm(hunt).rows) > len(random.rows)
+    assert "blind" in engine.ensemble.notes()[0]
+    assert len(engine.confirm(search).rows) > len(random.rows)
 
 
 def test_zero_gradients_are_reported_and_searched_around():
@@ -135,9 +135,9 @@ def test_zero_gradients_are_reported_and_searched_around():
         def forward(self, x):
             return super().forward((x * 255).round() / 255)
 
-    engine, hunt = start([Stepped(0.4), Stepped(0.9)], grey(100), "linf:eps=0.1")
-    assert "zero gradients" in engine.panel.notes()[0]
-    assert len(engine.confirm(hunt).rows) == 1
+    engine, search = start([Stepped(0.4), Stepped(0.9)], grey(100), "linf:eps=0.1")
+    assert "zero gradients" in engine.ensemble.notes()[0]
+    assert len(engine.confirm(search).rows) == 1
 
 
 def test_regression_with_and_without_the_sign_rule():
@@ -170,22 +170,22 @@ def test_one_regression_model_is_held_to_its_own_value():
 
 
 def test_confirm_trusts_nothing_that_the_search_claims():
-    engine, hunt = start([Threshold(0.9), Threshold(0.95)], grey(50), "linf")
-    hunt.keep(torch.tensor([0]), hunt.constraint.start(hunt.seeds.x))
-    assert not len(engine.confirm(hunt).rows)
-    hunt.keep(torch.tensor([0]), Edits(hunt.seeds.x + 185, hunt.best.params))
+    engine, search = start([Threshold(0.9), Threshold(0.95)], grey(50), "linf")
+    search.keep(torch.tensor([0]), search.constraint.start(search.seeds.x))
+    assert not len(engine.confirm(search).rows)
+    search.keep(torch.tensor([0]), Edits(search.seeds.x + 185, search.best.params))
     with pytest.raises(AssertionError, match="over its budget"):
-        engine.confirm(hunt)
+        engine.confirm(search)
 
 
 def test_no_more_models_are_asked_than_a_finding_needs():
-    engine, hunt = start([Threshold(0.4), Threshold(0.6), Threshold(0.8)], grey(50, 50), "linf")
-    hunt.found[:], before = False, engine.panel.tally.calls
+    engine, search = start([Threshold(0.4), Threshold(0.6), Threshold(0.8)], grey(50, 50), "linf")
+    search.found[:], before = False, engine.ensemble.tally.calls
     # The second model parts from the first at 130, and only the third does at 180.
-    edits = hunt.constraint.start(load_data(grey(130, 180)).batch(slice(None)))
-    hunt.submit(torch.arange(2), edits)
-    assert hunt.found.all()
-    assert engine.panel.tally.calls - before == 2 + 3
+    edits = search.constraint.start(load_data(grey(130, 180)).batch(slice(None)))
+    search.submit(torch.arange(2), edits)
+    assert search.found.all()
+    assert engine.ensemble.tally.calls - before == 2 + 3
 
 
 @pytest.mark.parametrize("most", [1, 4, 9])
@@ -197,7 +197,7 @@ def test_no_seed_takes_more_steps_than_max_iterations(most):
         steps, propose = [], constraint.propose
         constraint.propose = lambda *given, s=steps, p=propose: s.append(given) or p(*given)
         engine = Engine(load_models(models, data), Settings(max_iterations=most), x)
-        engine.hunt(engine.survey(x).seeds, constraint, 0)
+        engine.search(engine.survey(x).seeds, constraint, 0)
         assert 1 <= len(steps) <= most
 
 

@@ -2,7 +2,6 @@ import numpy as np
 
 from deepxplore_py import Settings, demo, generate, load_models
 from deepxplore_py.constraints import load_constraints
-from deepxplore_py.data import to_stored
 from deepxplore_py.search import shards
 
 
@@ -16,7 +15,7 @@ def test_a_sweep_finds_what_generate_finds(tmp_path, monkeypatch):
     for shard, survey, (hits,) in sweep.search(load_models(sources, data), data, 0):
         sizes.append(len(shard))
         seeds = shard.index[survey.agreed[hits.rows].numpy()]
-        found |= dict(zip(seeds, to_stored(hits.edits.x), strict=True))
+        found |= dict(zip(seeds, hits.edits.x.movedim(1, -1).numpy(), strict=True))
     assert sizes == [8, 8, 4]
     assert max(found) >= 16
     np.testing.assert_equal(found, {each.seed_index: run.input(each) for each in run.findings})

@@ -71,8 +71,7 @@ def _record(model: "ModelCertificates", result: "CertifyResult") -> dict[str, An
 
 
 def _heading(result: "CertifyResult") -> Iterator[str]:
-    unit = "pixel units of 0 to 1" if result.is_image else "feature units"
-    yield f"{_NORM_NAMES[result.norm]} distance to the decision boundary, in {unit}"
+    yield f"{_NORM_NAMES[result.norm]} distance to the decision boundary, in {result.space.unit}"
     if noise := result.smoothing:
         yield f"Radii are of the smoothed classifier (sigma {noise.sigma:g}), not of the model."
         yield f"From {noise.samples:,} samples, each errs with a chance of at most {noise.alpha}."
@@ -81,9 +80,9 @@ def _heading(result: "CertifyResult") -> Iterator[str]:
 
 
 def _distances(model: "ModelCertificates", result: "CertifyResult") -> Iterator[str]:
-    from deepxplore_py.data import LEVELS
+    from deepxplore_py.reporting.summary import table
     from deepxplore_py.runs.rounding import show_lower, show_upper
-    from deepxplore_py.runs.summary import table
+    from deepxplore_py.spaces import LEVELS
 
     labelled = model.inputs[0].correct is not None
     groups = {", correct": True, ", wrong": False} if labelled else {"": None}
@@ -97,7 +96,7 @@ def _distances(model: "ModelCertificates", result: "CertifyResult") -> Iterator[
     if rows:
         yield from table(["", "inputs", "median", "mean", "standard error"], rows)
     radii = [one.radius for one in model.inputs if one.radius]
-    if result.is_image and (small := sum(radius < 1 / LEVELS for radius in radii)):
+    if result.space.step and (small := sum(radius < 1 / LEVELS for radius in radii)):
         yield f"{small:,} of {len(radii):,} radii are under one grey level: too small to matter."
 
 
@@ -118,8 +117,8 @@ def _refusals(model: "ModelCertificates") -> Iterator[str]:
 
 
 def _growth(model: "ModelCertificates") -> Iterator[str]:
+    from deepxplore_py.reporting.summary import table
     from deepxplore_py.runs.rounding import show_lower, show_upper
-    from deepxplore_py.runs.summary import table
 
     if model.lipschitz is None:
         return

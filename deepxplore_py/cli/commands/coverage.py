@@ -5,6 +5,7 @@ import click
 
 from deepxplore_py.cli import options
 from deepxplore_py.defaults import CRITERIA, SECTIONS, TOP_K
+from deepxplore_py.messages import printable
 
 if TYPE_CHECKING:
     from deepxplore_py.workflows.coverage import ModelCoverage
@@ -36,7 +37,8 @@ _TITLES = {
 @click.option(
     "--top-k", metavar="K", default=TOP_K, show_default=True, help="Neurons per layer (tknc)."
 )
-@click.option("--regression", is_flag=True, help="The models give values, not classes.")
+@options.task
+@click.option("--regression", is_flag=True, help="The same as --task regress.")
 @options.check
 @options.reading
 @options.device
@@ -56,7 +58,7 @@ def command(as_json: bool, **settings: Any) -> None:
     for model in result.models:
         counts = f"{model.covered:,} of {model.total:,} {unit}"
         apart = f" (constant neurons left out: {model.constant:,})" if model.constant else ""
-        click.echo(f"  {model.name:<{width}}  {model.share:6.1%}  {counts}{apart}")
+        click.echo(f"  {printable(model.name):<{width}}  {model.share:6.1%}  {counts}{apart}")
 
 
 def _record(model: "ModelCoverage") -> dict[str, Any]:

@@ -9,7 +9,7 @@ from deepxplore_py.cli import options
 
 
 class Allowance(click.ParamType):
-    """A count of findings, or a percentage of the agreed seeds: (count, share), one of them inf."""
+    """A count of findings, or a percentage of the seeds: (count, share), one of them inf."""
 
     name = "N|P%"
 
@@ -26,10 +26,12 @@ class Allowance(click.ParamType):
 @options.data("--seeds", "Inputs to start from")
 @options.constraints(
     "What may change: lighting:max=0.3, occlusion:size=4x4, blackout:size=2x2,count=4, "
-    "linf:eps=4/255, contrast, blur, rotation, shift, fog, features, or a TOML file. Repeatable.  "
-    "[default: lighting, occlusion and blackout; features for tables]"
+    "linf:eps=4/255, contrast, blur, rotation, shift, fog; features; gain, offset, noise, "
+    "dropout, burst; a TOML file or file.py:function. Repeatable.  "
+    "[default: lighting, occlusion and blackout; features for tables; all five for signals]"
 )
 @options.out("The run folder to write.")
+@options.task
 @click.option("--num-seeds", type=int, metavar="N", help="Search a class-balanced sample.")
 @click.option(
     "--effort",
@@ -52,7 +54,7 @@ class Allowance(click.ParamType):
     "--tolerance",
     type=float,
     metavar="X",
-    help="Test regression models: how far outputs may be apart.",
+    help="How far values may be apart, or embeddings in cosine distance.  [embed: 0.05]",
 )
 @click.option("--opposite-signs", is_flag=True, help="Regression outputs must differ in sign too.")
 @click.option(
@@ -65,7 +67,12 @@ class Allowance(click.ParamType):
 @click.option(
     "--max-findings",
     type=Allowance(),
-    help="Exit with status 1 above this many findings, or this percentage of the agreed seeds.",
+    help="Exit with status 1 above this many findings, or this percentage of the seeds.",
+)
+@click.option(
+    "--allow-natural",
+    is_flag=True,
+    help="Do not count seeds on which the models disagree as they are toward --max-findings.",
 )
 @click.option("--resume", is_flag=True, help="Continue the run in --out.")
 @options.check
@@ -95,13 +102,19 @@ class Allowance(click.ParamType):
 @click.option("--workers", type=int, metavar="N", help="Search in N one-thread processes.")
 @click.option("--scheduler", metavar="URL", help="Search on this Dask cluster.")
 @options.config
-def command(max_findings: tuple[float, float] | None, **arguments: Any) -> None:
+def command(
+    max_findings: tuple[float, float] | None, allow_natural: bool, **arguments: Any
+) -> None:
     """Search for inputs on which models disagree."""
+    from deepxplore_py.pipeline.gate import Gate
+    from deepxplore_py.reporting.summary import gate_failure
     from deepxplore_py.workflows.generate import generate
 
     run = generate(**arguments)
     click.echo(run)
-    count, share = max_findings or (math.inf, math.inf)
-    if run.summary.found > count or run.summary.rate > share:
-        click.echo("Failed: there are more findings than --max-findings allows.")
+    if max_findings is None:
+        return
+    gate = Gate.of(run, allow_natural=allow_natural)
+    if not gate.passes(count=max_findings[0], rate=max_findings[1]):
+        click.echo(gate_failure(gate.objections, gate.findings))
         raise SystemExit(1)

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepxplore_py.data.dataset import units
 from deepxplore_py.models.adapter import WhiteboxAdapter
 from deepxplore_py.models.base import Model
 from deepxplore_py.models.graph.activations import SIGMOID
 from deepxplore_py.models.graph.ops import Dense, Graph, Linear, Node, Unsupported
 from deepxplore_py.models.graph.record import SOFTMAX, record
 from deepxplore_py.models.graph.tensorflow import in_torch
-from deepxplore_py.models.runtime import first_output, reason
+from deepxplore_py.models.runtime import pick, reason
+from deepxplore_py.spaces import units
 
 SLACK = 1e-4
 _PROBES = 3
@@ -76,8 +76,8 @@ def exact_units(x: Tensor) -> Tensor:
 
 def lower(model: Model, example: Tensor) -> Lowered:
     """The graph of a classifier on inputs like `example`, a batch. Raises `Unsupported`."""
-    if model.kind == "values":
-        raise Unsupported("a regression model has no label to certify")
+    if not model.task.certifiable:
+        raise Unsupported(f"the task {model.task.name} has no one label to certify")
     if not isinstance(model, WhiteboxAdapter):
         raise Unsupported(f"a black box ({model.info.runtime})")
     try:
@@ -119,11 +119,15 @@ def _function(model: WhiteboxAdapter, x: Tensor) -> Callable[[Tensor], Tensor]:
         x = model.preprocess(x).to(model.preprocess.dtype)
         return torch.cat([x, x.new_zeros(others, *x.shape[1:])]) if others else x
 
-    network = _module(model) if model.framework == "torch" else in_torch(runtime.call, prepared(x))
+    head = runtime.head
+    if model.framework == "torch":
+        network: Any = _module(model)
+    else:
+        network = in_torch(lambda batch: pick(runtime.call(batch), head), prepared(x))
 
     def function(x: Tensor) -> Tensor:
         with torch.jit.optimized_execution(False):
-            outputs = first_output(network(prepared(x)))
+            outputs = pick(network(prepared(x)), head)
         return outputs[0] if others else outputs
 
     return function

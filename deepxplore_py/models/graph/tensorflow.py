@@ -15,7 +15,6 @@ from torch.nn import functional as F
 
 from deepxplore_py.errors import require
 from deepxplore_py.models.graph.ops import Unsupported
-from deepxplore_py.models.runtime import first_output
 
 
 def in_torch(network: Callable[..., Any], x: Tensor) -> Callable[[Tensor], Tensor]:
@@ -52,7 +51,7 @@ def _freeze(network: Callable[..., Any], x: Tensor) -> Any:
     tf = require("tensorflow", "tensorflow")
     convert = require("tensorflow.python.framework.convert_to_constants", "tensorflow")
     spec = tf.TensorSpec(x.shape, tf.float32)
-    traced = tf.function(lambda batch: first_output(network(batch)), autograph=False)
+    traced = tf.function(lambda batch: network(batch), autograph=False)
     return convert.convert_variables_to_constants_v2(
         traced.get_concrete_function(spec), lower_control_flow=False
     )

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from deepxplore_py.data.dataset import units
 from deepxplore_py.models.adapter import WhiteboxAdapter
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.models.training.recipe import Recipe
+from deepxplore_py.spaces import units
 
 Loop = Callable[[Any, Any, Any], object]
 """A user's own training loop: (network, x, y) trains the network in place.

@@ -2,8 +2,8 @@
 
 from deepxplore_py.errors import DeepXploreError, ModelError
 from deepxplore_py.models.adapter import WhiteboxAdapter
+from deepxplore_py.models.backends.torch.runtime import TorchRuntime
 from deepxplore_py.models.base import Model
-from deepxplore_py.models.pytorch import TorchRuntime
 from deepxplore_py.models.runtime import reason
 from deepxplore_py.models.training.base import Trainee
 from deepxplore_py.models.training.torch_trainee import TorchTrainee

@@ -13,13 +13,14 @@ from torch import Tensor
 
 from deepxplore_py.errors import require
 from deepxplore_py.models.adapter import WhiteboxAdapter
-from deepxplore_py.models.load import with_network
-from deepxplore_py.models.runtime import first_output
+from deepxplore_py.models.backends.tensorflow.sites import tf
+from deepxplore_py.models.loading.load import with_network
+from deepxplore_py.models.runtime import pick
 from deepxplore_py.models.spec import ModelSpec
-from deepxplore_py.models.tf_sites import tf
 from deepxplore_py.models.training.base import Loop, Trainee
 from deepxplore_py.models.training.recipe import Recipe
 from deepxplore_py.models.training.torch_loop import check_finite, seeded, shuffled
+from deepxplore_py.spaces import Space
 
 keras = require("keras", "tensorflow")
 
@@ -74,8 +75,11 @@ class KerasTrainee(Trainee):
         return tf.function(step, input_signature=[inputs, labels, rate])
 
     def _logits(self, x: Any) -> Any:
-        outputs = tf.cast(first_output(self.network(x, training=True)), tf.float32)
+        outputs = tf.cast(pick(self.network(x, training=True), self.model.runtime.head), tf.float32)
         outputs = tf.reshape(outputs, [tf.shape(x)[0], -1])
+        if self.model.kind == "sigmoids":
+            outputs = tf.clip_by_value(outputs, 1e-7, 1 - 1e-7)
+            return tf.math.log(outputs / (1 - outputs))
         if self.model.kind != "probabilities":
             return tf.pad(outputs, [[0, 0], [int(self.model.binary), 0]])
         outputs = tf.concat([1 - outputs, outputs], 1) if self.model.binary else outputs
@@ -93,10 +97,10 @@ class KerasTrainee(Trainee):
         return self.spec(f"{stem}.keras")
 
 
-def tf_dataset(x: np.ndarray, y: np.ndarray) -> Any:
+def tf_dataset(x: np.ndarray, y: np.ndarray, space: Space) -> Any:
     """Stored inputs as a `tf.data.Dataset` of (input in units, label)."""
     data = tf.data.Dataset.from_tensor_slices((x, y))
-    scale = 255 if x.ndim == 4 else 1
+    scale = 255 if space.step else 1
     return data.map(lambda x, y: (tf.cast(x, tf.float32) / scale, y))
 
 

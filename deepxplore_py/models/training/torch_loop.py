@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deepxplore_py.data.dataset import units
 from deepxplore_py.errors import DataError, ModelError
 from deepxplore_py.models.training.recipe import Recipe
+from deepxplore_py.spaces import units
 
 Loss = Callable[[nn.Module, Tensor, Tensor], Tensor]
 """Maps (network, a batch in units, its labels) to the number to descend."""

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from deepxplore_py.errors import require
-from deepxplore_py.models import huggingface
 from deepxplore_py.models.adapter import WhiteboxAdapter
-from deepxplore_py.models.load import with_network
-from deepxplore_py.models.pytorch import TorchRuntime, private_copy
-from deepxplore_py.models.runtime import first_output, padded
+from deepxplore_py.models.backends import huggingface
+from deepxplore_py.models.backends.torch.runtime import TorchRuntime, private_copy
+from deepxplore_py.models.loading.load import with_network
+from deepxplore_py.models.runtime import padded, pick
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.models.training.base import Loop, Trainee
 from deepxplore_py.models.training.recipe import Recipe
@@ -66,14 +66,14 @@ class TorchTrainee(Trainee):
             for name, weight in network.named_parameters():
                 weight.requires_grad_(weight.is_floating_point() and name not in self.frozen)
             self._export(network, Path(f"{stem}.pt2"))
-        return self.spec(f"{stem}.pt2")
+        return self.spec(f"{stem}.pt2", head=None)
 
     def _export(self, network: nn.Module, path: Path) -> None:
         size = self._runtime.batch or 2
         example = padded(self.model.example, size)[:size].to("cpu", self._runtime.dtype)
         batch = {0: torch.export.Dim.AUTO}
         program = torch.export.export(
-            _Scores(network), (example.contiguous(),), dynamic_shapes=(batch,)
+            _Scores(network, self._runtime.head), (example.contiguous(),), dynamic_shapes=(batch,)
         )
         # Its example is one of the user's inputs, which a model file should not carry.
         program.example_inputs = ((torch.zeros(example.shape, dtype=example.dtype),), {})
@@ -143,17 +143,15 @@ class _Logits(nn.Module):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = self._run(self._model.preprocess(x))
-        if not self._model.binary:
-            return self._model.scores(outputs)
-        logit = outputs.logit(1e-7) if self._model.kind == "probabilities" else outputs
-        return nn.functional.pad(logit, (1, 0))
+        return self._model.scores(
+            self._model.reading.arranged(self._run(self._model.preprocess(x)))
+        )
 
 
 class _Scores(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, head: str | None) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._head = network, head
 
     def forward(self, x: Tensor) -> Tensor:
-        return first_output(self.network(x))
+        return pick(self.network(x), self._head)

@@ -9,24 +9,26 @@ from deepxplore_py.data import Dataset, DataSource, load_data
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.errors import DataError, UsageError
+from deepxplore_py.messages import progress
 from deepxplore_py.models import ModelSource
 from deepxplore_py.models.training import Loop, Recipe, fingerprints
+from deepxplore_py.modes import standard_modes
+from deepxplore_py.outputs import new_folder, reporting
+from deepxplore_py.pipeline.prepare import class_names, prepare
 from deepxplore_py.poison import compare, cross_examine
 from deepxplore_py.poison.evidence import ROUNDS
 from deepxplore_py.poison.folds import default_recipe
-from deepxplore_py.runs.folders import new_folder, reporting
-from deepxplore_py.runs.page import write_page
+from deepxplore_py.reporting.page import write_page
 from deepxplore_py.workflows.audit.files import write_cleaned, write_suspects
 from deepxplore_py.workflows.audit.page import audit_page
 from deepxplore_py.workflows.audit.result import PAGE, Audit, Flow, Suspect
-from deepxplore_py.workflows.prepare import class_names, prepare
-from deepxplore_py.workflows.progress import progress
 
 __all__ = ["Audit", "Flow", "Suspect", "audit"]
 
 _FEWEST_PER_FOLD = 10
 
 
+@standard_modes()
 def audit(
     model: ModelSource,
     data: DataSource,
@@ -43,6 +45,7 @@ def audit(
     size: SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
+    space: str | None = None,
 ) -> Audit:
     """Find flipped labels and patch triggers in labelled data. Nothing is changed in place.
 
@@ -67,10 +70,12 @@ def audit(
         )
     with new_folder(out, data) as folder:
         samples = load_data(
-            data, size=size, classes=classes, label_column=label_column, split="train"
+            data, size=size, classes=classes, label_column=label_column, space=space, split="train"
         )
         sources = [model] if reference is None else [model, reference]
-        models, samples = prepare(sources, samples, device=device, check=reference is not None)
+        models, samples = prepare(
+            sources, samples, command="audit", device=device, check=reference is not None
+        )
         samples = replace(samples, class_names=samples.class_names or class_names(models))
         _check(samples, folds)
         if reference is None:

@@ -8,9 +8,9 @@ import numpy as np
 
 from deepxplore_py.data import Dataset, DataSource
 from deepxplore_py.data.tables import Table
+from deepxplore_py.data.writing import write_csv, write_npz
+from deepxplore_py.messages import tell
 from deepxplore_py.workflows.audit.result import SUSPECTS, Audit
-from deepxplore_py.workflows.output import write_csv, write_npz
-from deepxplore_py.workflows.prepare import tell
 
 
 def write_suspects(audit: Audit) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from deepxplore_py.poison import Trigger
-from deepxplore_py.runs.page import Content, Html, asset, image, page, table, tag
+from deepxplore_py.reporting.page import Content, Html, asset, image, page, table, tag
+from deepxplore_py.spaces import Images
 from deepxplore_py.workflows.audit.result import SUSPECTS, Audit, Flow
 
 _SHOWN = 24
@@ -113,7 +114,7 @@ def _matrix(audit: Audit) -> Html:
 def _findings(audit: Audit, rows: np.ndarray) -> Content:
     """The generated disagreements to which most of these samples were traced."""
     trace = audit.evidence.trace
-    if not (trace and audit.data.is_image):
+    if not (trace and isinstance(audit.data.space, Images)):
         return None
     nearest = Counter(trace.nearest[rows][trace.likeness[rows] > 0.5].tolist())
     figures = [
@@ -132,7 +133,7 @@ def _samples(audit: Audit, rows: np.ndarray) -> Html:
     labels = [audit.name(label) for label in audit.labels[rows]]
     suggested = [audit.name(label) for label in evidence.suggested[rows]]
     places = [data.files[row] if data.files else f"#{data.index[row]}" for row in rows]
-    if data.is_image:
+    if isinstance(data.space, Images):
         figures = [
             _figure(image(data.x[row], place), f"labelled {label}", f"looks like {other}", place)
             for row, label, other, place in zip(rows, labels, suggested, places, strict=True)

@@ -9,7 +9,8 @@ import numpy as np
 
 from deepxplore_py.data import Dataset
 from deepxplore_py.poison import Evidence, Trigger
-from deepxplore_py.runs.summary import table
+from deepxplore_py.reporting.summary import table
+from deepxplore_py.spaces import Images
 
 SUSPECTS, PAGE = "suspects.csv", "audit.html"
 _FLOWS_PRINTED = 5
@@ -157,7 +158,11 @@ class Audit:
             f"Trigger: {self.describe(trigger)}, on {len(trigger.rows):,} samples labelled "
             f"{self.name(trigger.label)}."
             for trigger in self.triggers
-        ] or ["No trigger was found." if self.data.is_image else "Only flips were looked for."]
+        ] or [
+            "No trigger was found."
+            if isinstance(self.data.space, Images)
+            else "Only flips were looked for."
+        ]
         if self.flows:
             rows = [
                 [self.name(flow.source), self.name(flow.label), f"{flow.count:,}"]

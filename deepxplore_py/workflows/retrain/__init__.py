@@ -12,20 +12,22 @@ from deepxplore_py.data import Dataset, DataSource
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.errors import UsageError
+from deepxplore_py.messages import progress
 from deepxplore_py.models import Model, ModelSource, ModelSpec, load_models
 from deepxplore_py.models.training import Loop
-from deepxplore_py.runs.folders import new_folder, reporting
+from deepxplore_py.modes import standard_modes
+from deepxplore_py.outputs import new_folder, reporting
+from deepxplore_py.pipeline.prepare import prepare
 from deepxplore_py.search import Settings
 from deepxplore_py.search.shards import Sweep
-from deepxplore_py.workflows.prepare import prepare
-from deepxplore_py.workflows.progress import progress
 from deepxplore_py.workflows.retrain.holdout import labelled, read, read_holdout, split
-from deepxplore_py.workflows.retrain.methods import Method, Plan, Trainer
+from deepxplore_py.workflows.retrain.methods import Method, RetrainOptions, Trainer
 from deepxplore_py.workflows.retrain.result import Measures, Retraining, SlimForm, measure
 
 __all__ = ["Measures", "Retraining", "SlimForm", "retrain"]
 
 
+@standard_modes()
 def retrain(
     models: Sequence[ModelSource],
     data: DataSource,
@@ -45,6 +47,7 @@ def retrain(
     size: SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
+    space: str | None = None,
 ) -> Retraining:
     """Fine-tune copies of classifiers, save them in `out`, and compare them with the originals.
 
@@ -58,14 +61,19 @@ def retrain(
         train: Your own loop, `train(network, x, y)`, to be called for each model and round.
         size, classes, label_column: See `load_data`.
     """
-    plan = Plan(method, rounds, epochs, learning_rate, train, seed)
+    plan = RetrainOptions(method, rounds, epochs, learning_rate, train, seed)
     if num_seeds < 1:
         raise UsageError(f"--num-seeds is {num_seeds}. It must be 1 or more.")
     with new_folder(out, data) as folder:
-        reading: dict[str, Any] = {"size": size, "classes": classes, "label_column": label_column}
+        reading: dict[str, Any] = {
+            "size": size,
+            "classes": classes,
+            "label_column": label_column,
+            "space": space,
+        }
         samples = read(data, split="train", **reading)
         sweep = Sweep(load_constraints(constraints, samples), Settings(seed=seed), device)
-        originals, samples = prepare(models, samples, device=device, check=check)
+        originals, samples = prepare(models, samples, command="retrain", device=device, check=check)
         trainer = Trainer(originals, plan, sweep, folder)
         held = None if holdout is None else read_holdout(holdout, samples, originals, **reading)
         has_labels = (held or samples).y is not None
@@ -105,4 +113,4 @@ def _reload(
 ) -> list[Model]:
     """The saved models, under the names of those that they came from."""
     named = [replace(spec, name=old.name) for spec, old in zip(specs, originals, strict=True)]
-    return load_models(named, data, device=device)
+    return load_models(named, data, task=originals[0].task, device=device)

@@ -8,9 +8,10 @@ import numpy as np
 
 from deepxplore_py.data import Dataset, DataSource, load_data, reconcile_labels
 from deepxplore_py.errors import DataError
+from deepxplore_py.messages import tell
 from deepxplore_py.models import Model
 from deepxplore_py.models.training import fingerprints, scores_of
-from deepxplore_py.workflows.prepare import class_names, tell
+from deepxplore_py.pipeline.prepare import class_names
 
 _SHARE, _MOST = 0.1, 5000
 _FEWEST = 20

@@ -13,16 +13,17 @@ from torch import Tensor
 
 from deepxplore_py import defaults
 from deepxplore_py.constraints.linf import Linf
-from deepxplore_py.data import LEVELS, Dataset
+from deepxplore_py.data import Dataset
 from deepxplore_py.errors import ModelError, UsageError
+from deepxplore_py.messages import progress
 from deepxplore_py.models import Model, ModelSpec, load_models
 from deepxplore_py.models.runtime import agree, reason
 from deepxplore_py.models.training import Loop, Recipe, Trainee, fit, seeded, trainee
 from deepxplore_py.models.training.torch_trainee import TorchTrainee
+from deepxplore_py.outputs import reporting
 from deepxplore_py.robust import AdversarialLoss, OnceForAll, adversarial_examples
-from deepxplore_py.runs.folders import reporting
 from deepxplore_py.search.shards import Sweep
-from deepxplore_py.workflows.progress import progress
+from deepxplore_py.spaces import LEVELS
 from deepxplore_py.workflows.retrain.rounds import findings, fine_tune, learning_rate_for
 
 Method = Literal["findings", "pgd", "oat", "oats"]
@@ -33,7 +34,7 @@ _LAM = 0.3
 
 
 @dataclass(frozen=True)
-class Plan:
+class RetrainOptions:
     method: Method
     rounds: int | None
     epochs: int | None
@@ -61,7 +62,9 @@ class Plan:
 class Trainer:
     """Whatever can be refused is refused before training starts."""
 
-    def __init__(self, models: Sequence[Model], plan: Plan, sweep: Sweep, out: Path) -> None:
+    def __init__(
+        self, models: Sequence[Model], plan: RetrainOptions, sweep: Sweep, out: Path
+    ) -> None:
         self._models, self._plan, self._sweep, self._out = models, plan, sweep, out
         self._eps = 0.0 if plan.method == "findings" else self._budget()
         self._copies = [trainee(model) for model in models]

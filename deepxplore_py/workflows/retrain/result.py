@@ -10,7 +10,7 @@ import torch
 
 from deepxplore_py.data import Dataset, load_data
 from deepxplore_py.models import Model
-from deepxplore_py.runs.summary import table
+from deepxplore_py.reporting.summary import table
 from deepxplore_py.search.shards import Sweep
 from deepxplore_py.workflows.retrain.rounds import accuracy
 
@@ -56,7 +56,7 @@ def _yields(models: Sequence[Model], seeds: Dataset, sweep: Sweep) -> np.ndarray
 def _errors(model: Model, seeds: Dataset, sweep: Sweep) -> np.ndarray:
     errors = np.zeros(len(sweep.constraints))
     for shard, survey, hits in sweep.search([model], seeds, _HELD_OUT):
-        wrong = survey.scores[:, 0].argmax(1) != torch.tensor(shard.y, device=sweep.device)
+        wrong = survey.scores[0].argmax(1) != torch.tensor(shard.y, device=sweep.device)
         errors += [int(wrong.index_fill(0, survey.agreed[each.rows], True).sum()) for each in hits]
     return errors / len(seeds)
 

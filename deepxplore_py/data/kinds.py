@@ -1,0 +1,96 @@
+"""Which space an array is in, by the user's word or by its shape and values."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from deepxplore_py.data import arrays
+from deepxplore_py.errors import DataError, UsageError
+from deepxplore_py.spaces import LEVELS, Images, Signals, Space, Table
+
+_NARROW = 8
+"""A side that is shorter than this is not that of a picture."""
+_SAMPLE = 2**18
+
+
+@dataclass(frozen=True, kw_only=True)
+class Given:
+    """An array, with what its source says of it."""
+
+    x: np.ndarray
+    features: tuple[str, ...]
+    from_torch: bool
+    time_axis: int | None = None
+
+
+Placed = tuple[np.ndarray, Space, tuple[str, ...]]
+"""The inputs in their stored form, their space, and notes."""
+
+
+def parse_space(text: str) -> tuple[str, int | None]:
+    """The kind, and for signals the axis of time in one input, if that is named."""
+    match = re.fullmatch(r"(image|table|signal)s?(?:(?<!e):time=([1-3]))?", text.strip().lower())
+    if not match:
+        raise UsageError(f"--space is {text!r}. Give image, table, signal or signal:time=AXIS.")
+    return match[1], int(match[2]) - 1 if match[2] else None
+
+
+def place(given: Given, kind: str | None) -> Placed:
+    return _READERS[kind or _evident(given.x)](given)
+
+
+def _evident(x: np.ndarray) -> str:
+    if x.ndim == 2:
+        return Table.kind
+    sides = [n for n in x.shape[1:] if n > 1]
+    sample = x[: max(_SAMPLE // x[0].size, 1)]
+    narrow = x.ndim == 3 and min(x.shape[1:]) < _NARROW <= max(x.shape[1:])
+    if x.dtype == np.uint8 and x.ndim == 3 and x.shape[2] in (1, 3) and narrow:
+        raise DataError(
+            f"The inputs have shape {x.shape}, which looks like one image and not a batch. "
+            "Add a first axis (x[None]), or for values over time add --space signal."
+        )
+    if len(sides) > 2 or not sides or x.dtype == np.uint8:
+        return Images.kind
+    # Normalised pixels still have no more values than a byte, and pictures are often square.
+    pictorial = len(np.unique(sample)) <= LEVELS + 1 < sample.size or sides[0] == sides[-1]
+    if x.ndim == 3 and x.shape[2] in (1, 3) and narrow:
+        return Signals.kind
+    in_range = x.min() >= 0 and x.max() <= LEVELS
+    if len(sides) == 1 or (narrow and not pictorial) or not (in_range or pictorial):
+        return Signals.kind
+    return Images.kind
+
+
+def _images(given: Given) -> Placed:
+    if given.x.ndim == 2:
+        raise DataError("The inputs are rows. Reshape flattened images to (N, height, width).")
+    x, notes = arrays.as_pixels(arrays.channels_last(given.x, from_torch=given.from_torch))
+    return x, Images.of(x), notes
+
+
+def _table(given: Given) -> Placed:
+    if given.x.ndim != 2:
+        raise DataError(f"The inputs have shape {given.x.shape}. Give a table as (N, features).")
+    return given.x, Table(shape=given.x.shape[1:], names=given.features), ()
+
+
+def _signals(given: Given) -> Placed:
+    shape, time = given.x.shape[1:], given.time_axis
+    long = [axis for axis, length in enumerate(shape) if length > 1]
+    if not 1 <= len(long) <= 2 or time not in (None, *long):
+        raise DataError(
+            f"The inputs have shape {given.x.shape}. Signals are (N, T, C), (N, C, T) or (N, T)."
+        )
+    space = Signals.of(shape, time_axis=time)
+    other = "" if time is not None or len(long) == 1 else " --space signal:time=AXIS turns that."
+    return given.x, space, (f"The inputs are read as {space}.{other}",)
+
+
+_READERS: dict[str, Callable[[Given], Placed]] = {
+    Images.kind: _images,
+    Table.kind: _table,
+    Signals.kind: _signals,
+}

@@ -1,0 +1,79 @@
+"""Which of a model's several outputs is tested. Files reorder them, so the first means nothing."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from torch import Tensor
+
+from deepxplore_py.data import Dataset
+from deepxplore_py.errors import ModelError
+
+Heads = Mapping[str, Tensor]
+"""A model's outputs on the probes, by name, in the order that it declares them."""
+_POSITIONAL = re.compile(r"(output|identity|(stateful)?partitionedcall)?[_:.\d]*", re.IGNORECASE)
+
+
+def choose_heads(
+    names: Sequence[str], models: Sequence[Heads], asked: Sequence[str | None], data: Dataset
+) -> list[tuple[str, str | None]]:
+    """Each model's head, and the evidence for it if there was a choice to make."""
+    scores = [{k: v for k, v in own.items() if v.is_floating_point()} or own for own in models]
+    chosen: dict[int, tuple[str, str | None]] = {}
+    for i, wanted in enumerate(asked):
+        if wanted is not None:
+            chosen[i] = _given(names[i], models[i], wanted)
+        elif len(scores[i]) == 1:
+            chosen[i] = next(iter(scores[i])), None
+    for i in [*range(len(models))] * 2:  # A later model may settle an earlier one.
+        matches = (_match(scores[i], names[j], h, models[j][h]) for j, (h, _) in chosen.items())
+        if i not in chosen and (found := next(filter(None, matches), _evident(scores[i], data))):
+            chosen[i] = found
+    for i in sorted(set(range(len(models))) - chosen.keys()):
+        raise ModelError(
+            f"{names[i]} has several outputs, and it is not evident which to test: "
+            f"{_listing(models[i])}. Choose one with head=NAME after the model."
+        )
+    return [chosen[i] for i in range(len(models))]
+
+
+def _given(name: str, heads: Heads, asked: str) -> tuple[str, None]:
+    if asked in heads:
+        return asked, None
+    if asked.isdecimal() and int(asked) < len(heads):
+        return list(heads)[int(asked)], None
+    raise ModelError(f"{name} has no output {asked}. Its outputs are: {_listing(heads)}.")
+
+
+def _match(heads: Heads, model: str, head: str, values: Tensor) -> tuple[str, str] | None:
+    """The counterpart of another model's head."""
+    if head in heads and not _POSITIONAL.fullmatch(head):
+        return head, f"it is named as that of {model}"
+    alike = {name: own for name, own in heads.items() if own[0].numel() == values[0].numel()}
+    if len(alike) == 1:
+        return next(iter(alike)), f"it alone has the shape of that of {model}"
+    errors = sorted((_error(own, values), name) for name, own in alike.items())
+    if errors and errors[0][0] < min(0.3, errors[1][0] / 3):
+        return errors[0][1], f"its values are those of {model}"
+    return None
+
+
+def _error(a: Tensor, b: Tensor) -> float:
+    """On the probes that both answered."""
+    a, b = a.flatten(1).float().cpu(), b.flatten(1).float().cpu()
+    both = (a + b).isfinite()
+    return float((a - b)[both].norm() / b[both].norm().clamp_min(1e-30))
+
+
+def _evident(heads: Heads, data: Dataset) -> tuple[str, str] | None:
+    if "logits" in heads:
+        return "logits", "it is named so"
+    if data.y is None or data.y.ndim > 1 or data.y.dtype.kind == "f":
+        return None
+    classes = max(len(data.class_names), int(data.y.max()) + 1)
+    fitting = [name for name, values in heads.items() if values[0].numel() == classes]
+    return (fitting[0], "it alone has a score for each class") if len(fitting) == 1 else None
+
+
+def _listing(heads: Heads) -> str:
+    shapes = ("x".join(map(str, values.shape[1:])) or "1" for values in heads.values())
+    return ", ".join(f"{name} ({shape})" for name, shape in zip(heads, shapes, strict=True))

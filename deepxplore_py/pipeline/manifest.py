@@ -1,0 +1,115 @@
+"""What a run records of how it was started."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from deepxplore_py.batching import batches
+from deepxplore_py.constraints import Constraint, ConstraintSource
+from deepxplore_py.data import Dataset
+from deepxplore_py.data.load import DEMO_DIGITS_FILE
+from deepxplore_py.defaults import DEMO_DIGITS
+from deepxplore_py.models import ModelSpec
+from deepxplore_py.models.loading.check import truth_of
+from deepxplore_py.models.loading.soundness import Examination, sample_of
+from deepxplore_py.pipeline.paths import portable, portable_spec, without_home
+from deepxplore_py.pipeline.prepare import loading_notes
+from deepxplore_py.pipeline.shard import ShardSearcher
+from deepxplore_py.runs import Manifest, Summary
+from deepxplore_py.runs.records import DataRecord, ModelRecord, Progress, TaskRecord, Verdicts
+from deepxplore_py.tasks import Task
+
+
+def recorded(value: Any, folder: Path) -> Any:
+    """An argument in the form that run.json records, and that a command could repeat."""
+    if isinstance(value, Constraint):
+        return value.spec
+    if isinstance(value, Task) or callable(value):
+        return f"<{getattr(value, '__name__', type(value).__name__)}>"
+    if isinstance(value, str | os.PathLike) and os.path.isfile(value):  # noqa: PTH113
+        return portable(value, folder)
+    if isinstance(value, str) and ".py:" in value:
+        return portable_spec(str(ModelSpec(value).resolved()), folder)
+    return value if value is None or isinstance(value, str | int) else list(value)
+
+
+def first_manifest(
+    searcher: ShardSearcher,
+    data: Dataset,
+    folder: Path,
+    arguments: dict[str, Any],
+    constraints: Sequence[ConstraintSource],
+) -> tuple[Manifest, Dataset]:
+    """A run before its first shard, and the sample of the seeds that it keeps."""
+    ensemble, task, sample = searcher.engine.ensemble, searcher.engine.task, sample_of(data)
+    seen = [Examination(model, sample, str(searcher.device)) for model in ensemble.models]
+    truths = [truth_of(task, sample.y, each.scores) for each in seen]
+    faults = [
+        f
+        for each, truth in zip(seen, truths, strict=True)
+        for f in each.faults(truth, data.class_names)
+    ]
+    if sample.y is None and task.discrete:
+        sample = replace(sample, y=task.predictions(seen[0].scores).numpy().astype(int))
+    texts = (str(source) for source in constraints if isinstance(source, str | os.PathLike))
+    files = [Path(re.sub(r"(?<=\.py):[\w.]+$", "", text)) for text in texts]
+    detected = ensemble.models[0].detected
+    manifest = Manifest(
+        version=version("deepxplore-py"),
+        settings={"constraints": [recorded(each, folder) for each in constraints], **arguments},
+        constraint_files={
+            portable(file, folder): hashlib.sha256(file.read_bytes()).hexdigest()
+            for file in files
+            if os.path.isfile(file)  # noqa: PTH113 (allows long names)
+        },
+        models=[
+            ModelRecord(
+                **asdict(replace(model.info, spec=portable_spec(model.info.spec, folder))),
+                gradients=i in ensemble.steering,
+                certificate=searcher.constants[i] if searcher.constants else None,
+                outputs=model.outputs,
+                reading=model.kind,
+                behaviour=seen[i].behaviour(),
+            )
+            for i, model in enumerate(ensemble.models)
+        ],
+        task=TaskRecord(
+            name=task.name, options=task.options, reason=detected.reason if detected else None
+        ),
+        data=DataRecord(
+            source=_source(data, folder),
+            sha256=_digest(data),
+            count=len(data),
+            shape=list(data.shape),
+            space=data.space.kind,
+            class_names=list(data.class_names),
+        ),
+        summary=Summary(
+            constraints={constraint.spec: Verdicts() for constraint in searcher.constraints},
+            odd=[0] * len(ensemble.models),
+        ),
+        coverage=[],
+        notes=list(map(without_home, [*loading_notes(ensemble.models, data), *ensemble.notes()])),
+        faults=list(map(without_home, faults)),
+        progress=Progress(shards=0, rounds=0, seed_coverage=[], coverage=[]),
+    )
+    return manifest, sample
+
+
+def _source(data: Dataset, folder: Path) -> str | None:
+    if data.source == str(DEMO_DIGITS_FILE.resolve()):
+        return DEMO_DIGITS
+    return data.source and portable(data.source, folder)
+
+
+def _digest(data: Dataset) -> str:
+    digest = hashlib.sha256()
+    for rows in batches(len(data), data.space.size):
+        digest.update(data.x[rows].tobytes())
+    digest.update(b"" if data.y is None else data.y.tobytes())
+    return digest.hexdigest()
