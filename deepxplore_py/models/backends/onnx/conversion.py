@@ -3,18 +3,32 @@
 import copy
 import warnings
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from deepxplore_py.errors import require
+from deepxplore_py.models.backends.onnx.handlers import HANDLERS
 from deepxplore_py.models.backends.onnx.proto import onnx, parts, tensors
 
 
 def to_torch(model: Any, output: str) -> nn.Module:
     """A module that returns one of the model's outputs."""
     with warnings.catch_warnings(action="ignore"):
-        return require("onnx2fx", "onnx").convert(_with_plain_names(model, output))
+        return _builder(_with_plain_names(model, output)).build()
+
+
+def _builder(model: Any) -> Any:
+    """onnx2fx's, with our handlers. Its own registry is left alone, since others may use it."""
+
+    class Builder(require("onnx2fx.graph_builder", "onnx").GraphBuilder):  # type: ignore[misc]
+        def _resolve_handler(self, node: Any) -> tuple[Any, str, int]:
+            theirs, domain, opset = super()._resolve_handler(node)
+            ours = None if domain else HANDLERS.get(node.op_type)
+            return (partial(ours, theirs) if ours else theirs), domain, opset
+
+    return Builder(model)
 
 
 def _with_plain_names(model: Any, output: str) -> Any:
