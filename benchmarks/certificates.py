@@ -95,7 +95,7 @@ def speed(card: Scorecard) -> None:
     threads, radius = torch.get_num_threads(), RADII["linf"][2]
     torch.set_num_threads(1)
     passes = [
-        timed(partial(least_gaps, graph, around(image, radius, "linf"), label))[1]
+        timed(partial(least_gaps, graph, around(image, radius, "linf", bounds=(0, 1)), label))[1]
         for image, label in zip(units(x).double(), labels, strict=True)
     ]
     torch.set_num_threads(threads)

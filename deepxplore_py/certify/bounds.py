@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from deepxplore_py.batching import batch_size
 from deepxplore_py.certify.patches import Forms, Patches, total
 from deepxplore_py.certify.regions import Ball, Box
 from deepxplore_py.certify.relaxation import Lines, image, looseness, relax
@@ -168,7 +169,8 @@ class _Bounds:
 
     def chunk(self, node: Node) -> int:
         widest = max(earlier.size for earlier in self.known)
-        return max(16, _CHUNK * (_PATCHES_PER_FORM if self.known[node].frame else 1) // widest)
+        budget = _CHUNK * (_PATCHES_PER_FORM if self.known[node].frame else 1)
+        return batch_size(widest, budget, least=16)
 
     def least(self, start: Node, forms: Forms) -> Tensor:
         """A lower bound on each form of a node's elements; NaN where one overflows."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deepxplore_py.batching import batch_size
 from deepxplore_py.certify.margins import STEPS, Norm, margins
 from deepxplore_py.certify.prover import Certificate, Method, Prover
 from deepxplore_py.errors import UsageError
@@ -79,7 +80,7 @@ def certify_batch(
     certificates, model = prover.radii(x, norm, method), prover.model
     if not isinstance(model, Whitebox) or not model.task.certifiable or not len(x):
         return certificates
-    parts = x.split(max(4, _VALUES_PER_BATCH // x[0].numel()))
+    parts = x.split(batch_size(model.space.size, _VALUES_PER_BATCH, least=4))
     found = [margins(model, part, norm=norm, steps=steps, quick=quick) for part in parts]
     distances = torch.cat([each.distance for each in found])
     return list(map(_with_margin, certificates, distances.tolist()))

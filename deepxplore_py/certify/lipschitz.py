@@ -100,11 +100,12 @@ def steepest_slope(lowered: Lowered, x: Tensor) -> float | None:
     This is a lower bound on the Lipschitz constant, to judge the upper bound by.
     """
     model = lowered.model
-    # Gradients of probabilities with no softmax behind them are those of their logarithms.
-    if not isinstance(model, Whitebox) or (model.kind == "probabilities" and not lowered.squashed):
+    # Where the graph ends in probabilities or a sigmoid, the model's gradients are of other values.
+    is_raw = model.kind == "logits" and model.reading.ending != "sigmoid"
+    if not isinstance(model, Whitebox) or not (is_raw or lowered.squashed):
         return None
     x = units(x)
-    weights = F.one_hot(model.predict(x).argmax(1), model.outputs).float()
+    weights = F.one_hot(model.attempt(x).argmax(1), model.outputs).float()
 
     def combination(rows: slice, logits: Tensor, _: object) -> Tensor:
         return (logits * weights[rows]).sum(1)
@@ -116,5 +117,5 @@ def steepest_slope(lowered: Lowered, x: Tensor) -> float | None:
         # Power iteration, with a small step along the slope in place of the Jacobian's product.
         way = F.normalize(slope.flatten(1), eps=1e-30).view_as(x)
         weights = F.normalize(model.gradient(x + way / 100, combination)[0] - logits, eps=1e-30)
-        x = (x - way).clamp(0, 1) if x.ndim == 4 else x - way
+        x = model.space.clip(x - way)
     return steepest

@@ -10,11 +10,13 @@ from torch.nn import functional as F
 
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import Model, Whitebox
-from deepxplore_py.models.graph import slack
+from deepxplore_py.models.graph import exact_units, slack
 from deepxplore_py.spaces import units
 
 Norm = Literal["l2", "linf"]
 
+NO_LABEL = -1
+"""The label of an input on which a model gives NaN or raises."""
 STEPS = 36
 _LAST_PULL = {"l2": 0.02, "linf": 0.05}
 """Steps along the boundary shrink from the whole distance to this share of it."""
@@ -37,14 +39,14 @@ _STRETCHES = 11
 _LEAST_STRETCH = 0.0005
 _DEEPFOOL_RIVALS = 9
 _DEEPFOOL_OVERSHOOT = 1.02
-_TABLE_ROOM = 1e4
-"""Features move by at most this many times the largest one, so that none overflows."""
+_UNBOUNDED_ROOM = 1e4
+"""Unbounded values move by at most this many times the largest one, so that none overflows."""
 
 
 @dataclass(frozen=True)
 class Margins:
     label: Tensor
-    """The model's own label for each input."""
+    """The model's own label for each input, or `NO_LABEL`."""
     distance: Tensor
     """To the witness, in float64; infinite where none was found."""
     witness: Tensor
@@ -60,7 +62,7 @@ def margins(
     steps: int = STEPS,
     quick: bool = False,
 ) -> Margins:
-    """For each input of a batch, a nearby one with another label. Pixels stay within 0..1.
+    """For each input of a batch, a nearby one with another label, within the space's bounds.
 
     "projection" slides along the boundary toward the input, with at most `steps` gradient calls,
     and a few more for an input that is still far from it. `quick` settles for about 0.5% more.
@@ -73,14 +75,21 @@ def margins(
     if not isinstance(model, Whitebox) or not model.task.certifiable:
         raise ModelError(f"Margins need a classifier with gradients, and {model.name} is none.")
     x = units(x).detach()
-    outputs = model.predict(x)
-    search, scores = _Search.around(model, x, outputs.argmax(1), norm), model.scores(outputs)
+    outputs = model.attempt(x)
+    labels, answered = outputs.argmax(1), ~outputs[:, 0].isnan()
+    # No distance leads from an input with a missing value.
+    rows = _indices(answered & x.flatten(1).isfinite().all(1))
+    search, scores = _Search.around(model, x[rows], labels[rows], norm), model.scores(outputs[rows])
     change = (
         _deepfool(search, steps) if method == "deepfool" else _project(search, scores, steps, quick)
     )
     seen = search.least.clone()
     search.stretch(change, scores)
-    return search.judged(search.least == seen)
+    found, witness = search.judged(search.least == seen)
+    witness, rows = x.index_copy(0, rows, witness), rows[found].cpu()
+    distance = length(exact_units(witness) - exact_units(x), norm)
+    distance = torch.full_like(distance, math.inf).index_put_((rows,), distance[rows])
+    return Margins(labels.where(answered, NO_LABEL), distance, witness)
 
 
 def length(change: Tensor, norm: Norm) -> Tensor:
@@ -115,8 +124,9 @@ class _Search:
 
     @classmethod
     def around(cls, model: Whitebox, x: Tensor, label: Tensor, norm: Norm) -> "_Search":
-        flat, reach = x.flatten(1), _TABLE_ROOM * (1 + length(x, "linf")[:, None])
-        room = (-flat, 1 - flat) if x.ndim == 4 else (-reach, reach)
+        flat, reach = x.flatten(1), _UNBOUNDED_ROOM * (1 + length(x, "linf")[:, None])
+        bounds = model.space.bounds
+        room = (bounds[0] - flat, bounds[1] - flat) if bounds else (-reach, reach)
         rows, least = torch.arange(len(x), device=x.device), flat.new_full((len(x),), math.inf)
         return cls(model, norm, x, label, room, rows, torch.zeros_like(flat), least)
 
@@ -127,8 +137,7 @@ class _Search:
         return replace(self, x=x, label=label, rows=places, room=(low, high))
 
     def inputs(self, change: Tensor) -> Tensor:
-        moved = self.x + change.view(self.x.shape)
-        return moved.clamp_(0, 1) if moved.ndim == 4 else moved
+        return self.model.space.clip(self.x + change.view(self.x.shape))
 
     def own(self) -> Tensor:
         """(inputs, classes): True at each input's label."""
@@ -206,21 +215,19 @@ class _Search:
                 return
             rest = self.part(rows)
             longer = (change[rows] * factor[rows, None]).clamp(*rest.room)
-            scores = self.model.scores(self.model.predict(rest.inputs(longer)))
+            scores = self.model.scores(self.model.attempt(rest.inputs(longer)))
             rest._keep(longer, scores)
             left = (rest._lead(scores) + _slack(scores)).clamp_min(0)
             missing = left / (first[rows] - left).clamp_min(1e-30)
             more = (1.5 * 2**attempt * missing).clamp_min(_LEAST_STRETCH * 4**attempt)
             factor[rows] *= 1 + more.clamp_max(1)
 
-    def judged(self, unconfirmed: Tensor) -> Margins:
-        """Flips that only a gradient call has seen are put to the runtime."""
+    def judged(self, unconfirmed: Tensor) -> tuple[Tensor, Tensor]:
+        """Where there is a witness, and the witnesses. The runtime confirms the unconfirmed."""
         found = self.least.isfinite()
         rest = self.part(_indices(found & unconfirmed))
-        found[rest.rows] = rest._lead(self.model.predict(rest.inputs(self.best[rest.rows]))) < 0
-        witness = self.inputs(self.best * found[:, None])
-        distance = length(witness.double() - self.x.double(), self.norm)
-        return Margins(self.label, distance.where(found, math.inf), witness)
+        found[rest.rows] = rest._lead(self.model.attempt(rest.inputs(self.best[rest.rows]))) < 0
+        return found, self.inputs(self.best * found[:, None])
 
 
 def _slack(scores: Tensor) -> Tensor:

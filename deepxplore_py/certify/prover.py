@@ -14,8 +14,7 @@ from deepxplore_py.certify.margins import Norm
 from deepxplore_py.certify.regions import Box, around, largest_radius
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Model
-from deepxplore_py.models.graph import Lowered, Unsupported, exact_units, lower
-from deepxplore_py.spaces import LEVELS
+from deepxplore_py.models.graph import Lowered, Unsupported, exact_device, exact_units, lower
 
 Method = Literal["lipschitz", "bounds"]
 
@@ -43,7 +42,7 @@ class Prover:
     """Proofs about one model on inputs like `example`, a batch. Costly work is done once."""
 
     def __init__(self, model: Model, example: Tensor) -> None:
-        self.model, self._device = model, example.device
+        self.model, self._device = model, exact_device(example.device)
         self.lowered: Lowered | None = None
         self.reason: str | None = None
         """Why nothing can be proved."""
@@ -96,12 +95,19 @@ class Prover:
                     Certificate(radius=best, method="bounds" if best > radius else "lipschitz")
                 )
             else:
-                certificates.append(Certificate(reason=_why_not(gap, self.constant)))
+                certificates.append(Certificate(reason=self._why_not(x[row : row + 1], gap)))
         return certificates
+
+    def _why_not(self, x: Tensor, gap: float) -> str:
+        if not math.isnan(gap):
+            return "no finite bound" if self.constant is None else "two classes tie, up to rounding"
+        if self.model.attempt(x).isnan().any():
+            return f"the model {self.model.failure(x)} on this input"
+        return "the op graph does not reproduce the model's outputs on this input"
 
     def _l2_radii(self, x: Tensor, labels: Tensor, gaps: Tensor) -> Tensor:
         assert self.lowered and self.lipschitz
-        if x.ndim != 2:
+        if self.model.space.step is not None:
             return self.lipschitz.radius(labels, gaps)
         gaps = gaps - self.lipschitz.loss(labels, self.lowered.blur(x))
         return self.lipschitz.radius(labels, gaps) / (1 + _ROUNDING)
@@ -109,14 +115,16 @@ class Prover:
     def _widened(
         self, x: Tensor, label: int, gap: float, slack: float, radius: float, norm: Norm
     ) -> float:
+        space = self.model.space
+
         def least_gap(radius: float) -> float:
             blur = self._blur(x[None] - radius, x[None] + radius)[0]
-            return self._least_gap(around(x, radius, norm, blur), label) - slack
+            return self._least_gap(around(x, radius, norm, blur, space.bounds), label) - slack
 
-        if x.ndim == 3:
-            limit = math.sqrt(x.numel()) if norm == "l2" else 1.0
-            return largest_radius(least_gap, gap, radius, 2 / LEVELS, limit)
-        return largest_radius(least_gap, gap, radius, 2 * radius or 1.0, _LARGEST_RADIUS)
+        limit = _LARGEST_RADIUS
+        if space.bounds:
+            limit = (space.bounds[1] - space.bounds[0]) * (space.size**0.5 if norm == "l2" else 1)
+        return largest_radius(least_gap, gap, radius, 2 * (space.step or radius or 0.5), limit)
 
     def _blur(self, lower: Tensor, upper: Tensor) -> Tensor:
         assert self.lowered
@@ -130,10 +138,15 @@ class Prover:
         self, x: Tensor, lower: Tensor, upper: Tensor, labels: Tensor, method: Method = "bounds"
     ) -> Tensor:
         """Whether each label is proved on its whole box. `x` is a point in or near the box."""
-        proved = torch.zeros(len(x), dtype=torch.bool, device=x.device)
         if not (self.lowered and self.lipschitz and len(x)):
-            return proved
-        blur = self._blur(lower, upper)
+            return torch.zeros(len(x), dtype=torch.bool, device=x.device)
+        return self._keeps_label(x, lower, upper, labels.to(self._device), method).to(x.device)
+
+    def _keeps_label(
+        self, x: Tensor, lower: Tensor, upper: Tensor, labels: Tensor, method: Method
+    ) -> Tensor:
+        assert self.lowered
+        proved, blur = torch.zeros_like(labels, dtype=torch.bool), self._blur(lower, upper)
         centre, lower, upper = (exact_units(part).flatten(1) for part in (x, lower, upper))
         reach = (upper - centre).maximum(centre - lower).norm(dim=1)
         linear = method == "bounds" and not self.linear_reason
@@ -153,16 +166,10 @@ class Prover:
     def _has_a_chance(self, x: Tensor, reach: Tensor) -> Tensor:
         """Whether the runtime's own scores suggest a Lipschitz radius of that size."""
         assert self.lipschitz
-        scores = self.model.scores(self.model.predict(x))
+        scores = self.model.scores(self.model.attempt(x)).to(self._device)
         top, labels = scores.max(1, keepdim=True)
         gaps = (top - scores).scatter(1, labels, math.inf)
         return reach < 2 * self.lipschitz.radius(labels[:, 0], gaps)
-
-
-def _why_not(gap: float, constant: float | None) -> str:
-    if math.isnan(gap):
-        return "the op graph does not reproduce the model's outputs on this input"
-    return "no finite bound" if constant is None else "two classes tie, up to rounding"
 
 
 def keeps_label(model: Model, lower: Tensor, upper: Tensor, labels: Tensor) -> Tensor:
@@ -173,7 +180,7 @@ def keeps_label(model: Model, lower: Tensor, upper: Tensor, labels: Tensor) -> T
     if lower.shape != upper.shape or labels.shape != lower.shape[:1]:
         raise UsageError("Give each box two corners of one shape, and one label.")
     middle = (exact_units(lower) + exact_units(upper)) / 2
-    if not ((lower <= upper) & middle.isfinite()).all():
+    if not ((lower <= upper).all() and middle.isfinite().all()):
         raise UsageError("A box must be finite, and each lower limit at most its upper one.")
-    middle = middle.float() if middle.ndim == 4 else middle
+    middle = (middle if model.space.step is None else middle.float()).to(lower.device)
     return Prover(model, middle).keeps_label(middle, lower, upper, labels)

@@ -51,13 +51,19 @@ class Ball(Box):
         return total(drops).minimum(self.radius * total(free.square_()).sqrt() + blurred)
 
 
-def around(x: Tensor, radius: float, norm: Norm, blur: Tensor | None = None) -> Box:
-    """The inputs within a radius of one float64 input in units. Pixels stay within 0..1."""
+def around(
+    x: Tensor,
+    radius: float,
+    norm: Norm,
+    blur: Tensor | None = None,
+    bounds: tuple[float, float] | None = None,
+) -> Box:
+    """The inputs within a radius of one float64 input in units, and within its space's bounds."""
     centre = x.flatten()
     blur = torch.zeros_like(centre) if blur is None else blur
     lower, upper = centre - radius - blur, centre + radius + blur
-    if x.ndim == 3:
-        lower, upper = lower.clamp_min(0), upper.clamp_max(1)
+    if bounds:
+        lower, upper = lower.clamp_min(bounds[0]), upper.clamp_max(bounds[1])
     return Box(lower, upper) if norm == "linf" else Ball(lower, upper, centre, radius, blur)
 
 

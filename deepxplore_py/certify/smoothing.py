@@ -11,9 +11,12 @@ from statistics import NormalDist
 import torch
 from torch import Tensor
 
+from deepxplore_py.batching import batch_size
+from deepxplore_py.certify.margins import NO_LABEL
 from deepxplore_py.defaults import ALPHA, SAMPLES, SIGMA
 from deepxplore_py.errors import UsageError
 from deepxplore_py.models import Model
+from deepxplore_py.models.graph import uncertifiable
 from deepxplore_py.spaces import units
 
 _GUESSING_SAMPLES = 100
@@ -37,21 +40,27 @@ class Smoothing:
 
     def certify(self, model: Model, x: Tensor, seed: int = 0) -> tuple[int, float | None]:
         """The smoothed label of one input, and its L2 radius: None where the vote is too close."""
+        if why := uncertifiable(model):
+            raise UsageError(f"Smoothing needs a classifier: {why}.")
         random = torch.Generator(x.device).manual_seed(seed)
         # The label is guessed on other samples than those that test it.
-        label = int(self._votes(model, x, _GUESSING_SAMPLES, random).argmax())
+        guesses = self._votes(model, x, _GUESSING_SAMPLES, random)
+        if not guesses.any():
+            return NO_LABEL, None
+        label = int(guesses.argmax())
         votes = int(self._votes(model, x, self.samples, random)[label])
         share = clopper_pearson(votes, self.samples, self.alpha)
         return label, self.sigma * NormalDist().inv_cdf(share) if share > 0.5 else None
 
     def _votes(self, model: Model, x: Tensor, count: int, random: torch.Generator) -> Tensor:
         x, votes = units(x), torch.zeros(model.outputs, dtype=torch.long, device=x.device)
-        batch = max(1, _VALUES_PER_BATCH // x.numel())
+        batch = batch_size(x.numel(), _VALUES_PER_BATCH)
         for done in range(0, count, batch):
             noisy = x.new_empty(min(batch, count - done), *x.shape)
             noisy.normal_(0, self.sigma, generator=random).add_(x)
-            labels = model.predict(noisy.clamp_(0, 1) if x.ndim == 3 else noisy).argmax(1)
-            votes += labels.bincount(minlength=model.outputs)
+            outputs = model.attempt(model.space.clip(noisy))
+            # No answer is a vote against every label.
+            votes += outputs[~outputs[:, 0].isnan()].argmax(1).bincount(minlength=model.outputs)
         return votes
 
 

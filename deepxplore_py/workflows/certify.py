@@ -1,81 +1,26 @@
 """How far each input is from each model's decision boundary."""
 
-import math
-import statistics
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from torch import Tensor
 
 from deepxplore_py.batching import batches
-from deepxplore_py.certify import Certificate, LayerBound, Norm, Prover, Smoothing
+from deepxplore_py.certify import Certificate, Norm, Prover, Smoothing
 from deepxplore_py.certify.certifier import certify_batch
+from deepxplore_py.certify.margins import NO_LABEL
 from deepxplore_py.data import Dataset, DataSource, load_data
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.defaults import ALPHA, METHODS, NORMS, SAMPLES, SIGMA
 from deepxplore_py.errors import UsageError
 from deepxplore_py.messages import progress
-from deepxplore_py.models import Model, ModelSource, load_models
+from deepxplore_py.models import Model, ModelSource, TaskSource, load_models
 from deepxplore_py.modes import standard_modes
 from deepxplore_py.pipeline.prepare import prepare
-from deepxplore_py.spaces import Space
+from deepxplore_py.reporting.certify import CertifyResult, InputCertificate, ModelCertificates
 
 _BATCH_VALUES = 1 << 17
 _BOUNDS_BATCH_VALUES = 1 << 14
-
-
-@dataclass(frozen=True, kw_only=True)
-class InputCertificate(Certificate):
-    index: int
-    """The input's position in its source."""
-    label: int
-    """What is certified: the model's own label or, with smoothing, the smoothed classifier's."""
-    correct: bool | None
-    """Whether that is the true label; None for data without labels."""
-
-
-@dataclass(frozen=True)
-class Summary:
-    """Statistics of the margins or radii that exist among some inputs."""
-
-    count: int
-    median: float
-    mean: float
-    standard_error: float | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelCertificates:
-    name: str
-    inputs: tuple[InputCertificate, ...]
-    lipschitz: float | None = None
-    """A proved bound on the L2 change of the logits for each unit of L2 change of the input."""
-    gradient_norm: float | None = None
-    """The steepest slope found. No Lipschitz constant can be smaller."""
-    layers: tuple[LayerBound, ...] = ()
-    reason: str | None = None
-    """Why nothing is proved of this model."""
-    linear_reason: str | None = None
-    """Why linear bounds did not run, although they were asked for."""
-
-    def summary(self, field: str, *, correct: bool | None = None) -> Summary | None:
-        """Of "margin" or "radius": over all inputs, or the correctly or wrongly classified."""
-        chosen = (one for one in self.inputs if correct in (None, one.correct))
-        values = [value for one in chosen if (value := getattr(one, field)) is not None]
-        if not values:
-            return None
-        error = statistics.stdev(values) / math.sqrt(len(values)) if values[1:] else None
-        return Summary(len(values), statistics.median(values), statistics.fmean(values), error)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CertifyResult:
-    norm: Norm
-    method: str
-    space: Space
-    smoothing: Smoothing | None
-    models: tuple[ModelCertificates, ...]
 
 
 @standard_modes()
@@ -94,16 +39,20 @@ def certify_inputs(
     classes: ClassSource | None = None,
     label_column: str | None = None,
     space: str | None = None,
+    task: TaskSource | None = None,
+    check: bool = True,
     device: str = "cpu",
 ) -> CertifyResult:
     """Bound each input's distance to each model's decision boundary from both sides.
 
     Args:
-        norm: "l2" or "linf", in pixel units of 0 to 1, or in raw feature units.
+        norm: "l2" or "linf", in pixel units of 0 to 1, or in the raw units of other inputs.
         method: "lipschitz"; "bounds", which also tries linear bounds and keeps the larger radius;
             or "smoothing" (with `sigma`, `samples` and `alpha`), whose radii are about the
             smoothed classifier and come without margins.
         count: Certify a class-balanced sample of this size, drawn with `seed`.
+        task: "classify", for a classifier whose outputs are taken for another task's.
+        check: Stop first if a model's accuracy is implausible.
     """
     for name, value, choices in (("norm", norm, NORMS), ("method", method, METHODS)):
         if value not in choices:
@@ -122,9 +71,12 @@ def certify_inputs(
         label_column=label_column,
         space=space,
     )
-    loaded = load_models(models, data, device=device)
+    loaded = load_models(models, data, task=task, device=device)
     # Each model is checked alone: they need not agree, nor even share their classes.
-    prepared = [prepare([model], data, command="certify", device=device) for model in loaded]
+    prepared = [
+        prepare([model], data, command="certify", task=task, device=device, check=check)
+        for model in loaded
+    ]
     with progress("Certifying", len(prepared) * len(data)) as advance:
         results = [
             _smoothed(model, own, norm, smoothing, seed, device, advance)
@@ -149,7 +101,8 @@ def _proved(
     slope = prover.steepest_slope(next(_batches(data, _BATCH_VALUES, device)))
     labels, certificates = [], []
     for x in _batches(data, _BOUNDS_BATCH_VALUES if linear else _BATCH_VALUES, device):
-        labels += model.predict(x).argmax(1).tolist()
+        outputs = model.attempt(x)
+        labels += outputs.argmax(1).masked_fill(outputs[:, 0].isnan(), NO_LABEL).tolist()
         certificates += certify_batch(prover, x, norm, "bounds" if linear else "lipschitz")
         advance(len(x))
     return ModelCertificates(
@@ -173,7 +126,7 @@ def _smoothed(
     advance: Callable[[int], None],
 ) -> ModelCertificates:
     labels, certificates = [], []
-    scale = 1.0 if norm == "l2" else math.prod(data.shape) ** -0.5
+    scale = 1.0 if norm == "l2" else data.space.size**-0.5
     for row, index in enumerate(data.index.tolist()):
         x = data.batch(slice(row, row + 1), device)[0]
         label, radius = smoothing.certify(model, x, hash((seed, index)))
@@ -198,6 +151,11 @@ def _for_inputs(
     correct = [None] * len(data) if data.y is None else (data.y == labels).tolist()
     rows = zip(data.index.tolist(), labels, correct, certificates, strict=True)
     return tuple(
-        InputCertificate(index=index, label=label, correct=right, **vars(certificate))
+        InputCertificate(
+            index=index,
+            label=None if label == NO_LABEL else label,
+            correct=right,
+            **vars(certificate),
+        )
         for index, label, right, certificate in rows
     )

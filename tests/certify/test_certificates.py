@@ -105,7 +105,7 @@ def test_black_boxes_and_regression_models_say_why_they_have_no_certificate(load
     box, x = load(lambda x: net(torch.as_tensor(x)).detach().numpy())
     values, _ = load(small(), regression=True)
     for certificate, reason in zip(
-        Certifier([box, values]).certify(x)[0], ["black box", "regression"], strict=True
+        Certifier([box, values]).certify(x)[0], ["black box", "regress"], strict=True
     ):
         assert certificate.margin is certificate.radius is None and reason in certificate.reason
     with pytest.raises(ModelError, match="gradients"):

@@ -34,14 +34,14 @@ def through_numpy(x):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: -x if x.sum() > 1e6 else x, BRANCHING + "|gt"),
+        (lambda x: -x if x.sum() > 1e6 else x, BRANCHING),
         (lambda x: -x if x.sum().item() > 1e6 else x, BRANCHING),
         (lambda x: -x if x.tolist()[0][0] > 1e6 else x, BRANCHING),
         (through_numpy, BRANCHING),
         (lambda x: -x if torch.tensor([row.amax() for row in x]).max() > 50 else x, BRANCHING),
         (lambda x: -x if torch.Tensor([r.amax() for r in x.detach()]).max() > 50 else x, BRANCHING),
         (lambda x: -x if x.new_tensor([[x.amax()]]) > 50 else x, BRANCHING),
-        (swallowing, "gt"),
+        (swallowing, BRANCHING),
         (changing_a_view, "in-place change to part"),
         (lambda x: x * x, "product of two activations"),
         (lambda x: x * (x + 1).sigmoid(), "product of two activations"),
@@ -60,7 +60,7 @@ def test_what_has_no_rule_is_named_and_keeps_its_margin(function, reason, module
     certifier = Certifier([model])
     (about,) = certifier.describe(x)
     assert about["lipschitz"] is None
-    assert any(words in about["reason"] for words in reason.split("|"))
+    assert reason in about["reason"]
     certificates = [row[0] for row in certifier.certify(x)]
     assert all(one.radius is None and one.reason == about["reason"] for one in certificates)
     assert any(one.margin for one in certificates)
@@ -267,4 +267,4 @@ def test_control_flow_in_keras_is_not_certified(load):
     keras, tf = pytest.importorskip("keras"), pytest.importorskip("tensorflow")
     flip = keras.layers.Lambda(lambda x: tf.cond(tf.reduce_sum(x) > 1e6, lambda: -x, lambda: x))
     net = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), flip])
-    assert Prover(*load(net, (4,))).reason == "Greater"
+    assert Prover(*load(net, (4,))).reason.endswith("If")

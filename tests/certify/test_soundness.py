@@ -40,6 +40,7 @@ BLOCKS = {
     "same": lambda c: (lambda x, f: f(F.pad(x, (0, 1, 2, 0))), conv(c, 2)),
     "reflect": lambda c: conv(c, 3, padding=1, padding_mode="reflect"),
     "replicate": lambda c: conv(c, 3, padding=1, padding_mode="replicate"),
+    "circular": lambda c: conv(c, 3, padding=1, padding_mode="circular"),
     "conv1d": lambda c: (lambda x, f: f(x.flatten(2)).view(x.shape), nn.Conv1d(c, c, 3, padding=1)),
     "batch_norm": batch_norm,
     "norm_relu_norm": lambda c: nn.Sequential(
@@ -55,6 +56,7 @@ BLOCKS = {
     "adaptive_average": lambda c: nn.AdaptiveAvgPool2d((3, 5)),
     "global_average": lambda c: nn.AdaptiveAvgPool2d(1),
     "nearest": lambda c: nn.Upsample((9, 5)),
+    "nearest_exact": lambda c: nn.Upsample((9, 5), mode="nearest-exact"),
     "bilinear": lambda c: nn.Upsample((5, 9), mode="bilinear"),
     "residual": lambda c: (lambda x, f, g: x + g(f(x).relu()), conv(c, 3, padding=1), conv(c, 1)),
     "in_place_residual": lambda c: (lambda x, f: f(x).sub_(x, alpha=2).relu_(), conv(c, 1)),
@@ -67,6 +69,9 @@ BLOCKS = {
     "maximum": lambda c: lambda x: torch.maximum(x, x.flip(3)) + torch.minimum(x.new_ones(1), x),
     "spelled_silu": lambda c: lambda x: x * (1.7 * x).sigmoid(),
     "spelled_gelu": lambda c: lambda x: 0.5 * x * (1 + (x / math.sqrt(2)).erf()),
+    "spelled_hardswish": lambda c: lambda x: x * F.relu6(x + 3) / 6,
+    "spelled_elu": lambda c: lambda x: torch.where(x > 0, (y := F.elu(x)), y / 2),
+    "spelled_prelu": lambda c: lambda x: torch.where(x < 0, -2 * x, x),
     "prelu": lambda c: nn.PReLU(c),
     "tanh_gelu": lambda c: nn.GELU("tanh"),
     "abs": lambda c: torch.abs,
@@ -139,7 +144,7 @@ def check(names, module, load, tight=False):
 
     for norm, radius in (("linf", 1e-5), ("linf", 0.03), ("l2", 0.3)):
         found = least_gaps_found(function, exact[0], radius, norm)
-        region = around(exact[0], radius, norm)
+        region = around(exact[0], radius, norm, bounds=(0, 1))
         linear = bounds.least_gaps(graph, region, 0)[1:]
         assert (bounds.least_gaps(graph, region, 0, linear=False)[1:] <= linear).all()
         assert (linear <= found + 1e-7 * radius + 1e-8).all()

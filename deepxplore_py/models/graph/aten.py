@@ -17,7 +17,7 @@ from deepxplore_py.models.graph import activations as act
 from deepxplore_py.models.graph import values
 from deepxplore_py.models.graph.norms import Pair
 from deepxplore_py.models.graph.ops import Activation, Unsupported, Window
-from deepxplore_py.models.graph.values import Value, activate
+from deepxplore_py.models.graph.values import Positive, Value, activate
 
 Operand = Value | Tensor | float
 
@@ -28,6 +28,8 @@ class Call:
     """The op itself."""
     shape: torch.Size
     """Of the result."""
+    arguments: Sequence[Any]
+    """As the op was given them."""
 
 
 def _constant(*arguments: Any) -> None:
@@ -62,6 +64,20 @@ def _move(call: Call, x: Value, *args: Any, **kwargs: Any) -> Value:
     positions = torch.arange(x.shape.numel()).to(x.scale).view(x.shape)
     moved = call.run(positions, *args, **kwargs).long()
     return x.map(lambda part: part.flatten()[moved])
+
+
+def _nearest(call: Call, x: Value, *settings: Any) -> Value:
+    """Rounding decides between two neighbours, so the op must run in its own type and place."""
+    real = call.arguments[0]
+    if real.shape[2:].numel() * torch.finfo(real.dtype).eps > 2:
+        raise Unsupported(f"resizing of more pixels than {real.dtype} can number")
+    pixels = torch.arange(real.shape[2:].numel()).view(real.shape[2:])
+    moved = call.run(torch.empty_like(real).copy_(pixels), *settings).to(x.index.device).long()
+    return x.map(lambda part: part.flatten(2).gather(2, moved.flatten(2)))
+
+
+def _copy(call: Call, _: Operand, source: Value, *__: bool) -> Value:
+    return source.map(lambda part: part.expand(call.shape))
 
 
 def _pad(call: Call, x: Value, edges: Sequence[int], value: float = 0.0) -> Value:
@@ -207,6 +223,14 @@ def _maximum(_: Call, a: Operand, b: Operand, sign: float) -> Value:
     return _maximum(_, b, a, sign)
 
 
+def _compare(_: Call, a: Operand, b: Operand, sign: float) -> Positive:
+    return Positive(_sum(_scaled(a, sign), _scaled(b, -sign)))
+
+
+def _where(_: Call, condition: Positive, a: Operand, b: Operand) -> Value:
+    return _sum(values.rectified(_sum(a, _scaled(b, -1.0)), condition.value), b)
+
+
 def _prelu(_: Call, x: Value, slope: Tensor) -> Value:
     _constant(slope)
     return values.add(activate(x, act.RELU), activate(x.affine(-1.0), act.RELU).affine(-slope))
@@ -228,19 +252,23 @@ def _plain(activation: Activation) -> Callable[[Call, Value], Value]:
     return lambda _, x: activate(x, activation)
 
 
-def _dropout(_: Call, x: Value, p: float, train: bool) -> Value:
-    if train and p:
+def _dropout(_: Call, x: Value, p: float, train: bool | None) -> Value:
+    if train is not False and p:
         raise Unsupported("active dropout")
     return x
 
 
 _GELUS = {"none": act.GELU, "tanh": act.GELU_TANH}
 _MOVES = """flip roll repeat index index_select gather pixel_shuffle pixel_unshuffle channel_shuffle
-    reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d upsample_nearest2d"""
-_RESAMPLES = "_adaptive_avg_pool2d upsample_bilinear2d upsample_bicubic2d"
+    reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d"""
+_NEAREST = """upsample_nearest1d upsample_nearest2d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d"""
+_RESAMPLES = """_adaptive_avg_pool2d upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa
+    _upsample_bicubic2d_aa"""
 _NORMS = "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training"
 
-RULES: dict[str, Callable[..., Value]] = {
+RULES: dict[str, Callable[..., Value | Positive]] = {
+    **dict.fromkeys(_NEAREST.split(), _nearest),
     **dict.fromkeys(_MOVES.split(), _move),
     **dict.fromkeys(_RESAMPLES.split(), _resample),
     **dict.fromkeys([*_NORMS.split(), "cudnn_batch_norm"], _batch_norm),
@@ -252,6 +280,7 @@ RULES: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(["max_pool2d_with_indices", "max_pool2d"], _max_pool),
     **dict.fromkeys(["amax", "max"], _largest),
     "adaptive_max_pool2d": _adaptive_max_pool,
+    "copy": _copy,
     "constant_pad_nd": _pad,
     "native_dropout": _dropout,
     "avg_pool2d": _average_pool,
@@ -283,4 +312,7 @@ RULES: dict[str, Callable[..., Value]] = {
     "hardtanh": lambda call, x, low=-1, high=1: _clamp(call, x, low, high),
     "maximum": partial(_maximum, sign=1.0),
     "minimum": partial(_maximum, sign=-1.0),
+    **dict.fromkeys(["gt", "ge"], partial(_compare, sign=1.0)),
+    **dict.fromkeys(["lt", "le"], partial(_compare, sign=-1.0)),
+    "where": _where,
 }

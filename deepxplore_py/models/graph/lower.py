@@ -2,19 +2,29 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from deepxplore_py.batching import batch_size
 from deepxplore_py.models.adapter import WhiteboxAdapter
+from deepxplore_py.models.backends.torch.runtime import TorchRuntime
 from deepxplore_py.models.base import Model
 from deepxplore_py.models.graph.activations import SIGMOID
-from deepxplore_py.models.graph.ops import Dense, Graph, Linear, Node, Unsupported
+from deepxplore_py.models.graph.devices import exact, exact_device
+from deepxplore_py.models.graph.ops import (
+    Dense,
+    Graph,
+    Linear,
+    Node,
+    Select,
+    Unsupported,
+)
 from deepxplore_py.models.graph.record import SOFTMAX, record
-from deepxplore_py.models.graph.tensorflow import in_torch
-from deepxplore_py.models.runtime import pick, reason
+from deepxplore_py.models.runtime import FAILURES, pick, reason
+from deepxplore_py.modes import standard_modes
 from deepxplore_py.spaces import units
 
 SLACK = 1e-4
@@ -39,11 +49,12 @@ class Lowered:
     def gaps(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The model's labels, their lead over each class less the slack, and that slack.
 
-        A label's lead over itself is infinite. A row is NaN where the graph is not the model.
+        A label's lead over itself is infinite. A row is NaN where the graph is not the model, or
+        the model gives no answer.
         """
-        outputs = self.model.predict(x).double()
+        outputs = exact(self.model.attempt(x))
         labels = outputs.argmax(1, keepdim=True)
-        rows = max(1, _VALUES_PER_BATCH // max(node.size for node in self.graph.nodes))
+        rows = batch_size(max(node.size for node in self.graph.nodes), _VALUES_PER_BATCH)
         with torch.no_grad():
             logits = torch.cat([self.graph(exact_units(part)) for part in x.split(rows)])
         allowed = slack(logits)
@@ -58,39 +69,48 @@ class Lowered:
         return labels[:, 0], gaps.where(close.all(1, keepdim=True), math.nan), allowed
 
     def blur(self, x: Tensor) -> Tensor:
-        """How far the runtime's rounding can move each feature of some rows. Pixels are exact.
+        """How far the runtime's rounding can move each value of a batch: (N, values).
 
-        Rows are float64, but the network gets them standardised in its own type. This allows for
-        that cast, and for three more roundings where the network standardises them itself.
+        Values on a grid are exact. Others are float64, but the network gets them standardised in
+        its own type. This allows for that cast, and for three more roundings where the network
+        standardises them itself.
         """
-        if x.ndim != 2:
-            return torch.zeros_like(x, dtype=torch.float64).flatten(1)
-        step: Any = self.model.preprocess
-        return 2 * torch.finfo(step.dtype).eps * (x - x.new_tensor(step.mean) / step.range).abs()
+        x, scaling = exact_units(x), self.model.preprocess
+        if self.model.space.step is not None:
+            return torch.zeros_like(x).flatten(1)
+        distance = x - _by_channel(scaling.mean, x) / scaling.range
+        return 2 * self.graph.epsilon * distance.abs().flatten(1)
 
 
 def exact_units(x: Tensor) -> Tensor:
-    """The values that the runtime is given, in float64."""
-    return units(x).double()
+    """The values that the runtime is given, in float64, on a device that has that type."""
+    return exact(units(x))
 
 
+def uncertifiable(model: Model) -> str | None:
+    """Why no kind of certificate applies to a model's task, if none does."""
+    task = model.task
+    return None if task.certifiable else f"the task {task.name} has no one label to certify"
+
+
+@standard_modes()
 def lower(model: Model, example: Tensor) -> Lowered:
     """The graph of a classifier on inputs like `example`, a batch. Raises `Unsupported`."""
-    if not model.task.certifiable:
-        raise Unsupported(f"the task {model.task.name} has no one label to certify")
+    if why := uncertifiable(model):
+        raise Unsupported(why)
     if not isinstance(model, WhiteboxAdapter):
         raise Unsupported(f"a black box ({model.info.runtime})")
     try:
         return _checked(model, _probes(model, example))
     except Unsupported:
         raise
-    except Exception as error:
+    except FAILURES as error:
         raise Unsupported(f"its run cannot be recorded ({reason(error)})") from error
 
 
 def _checked(model: WhiteboxAdapter, probes: Tensor) -> Lowered:
     graph = record(_function(model, probes[:1]), probes[:1])
-    lowered = _without_head(model, graph, probes.device)
+    lowered = _as_read(model, graph, exact_device(probes.device))
     linear = [op for _, op in lowered.graph.steps() if isinstance(op, Linear)]
     if not all((op.weight.sum() + op.bias.sum()).isfinite() for op in linear):
         raise Unsupported("weights that are not finite")
@@ -99,52 +119,59 @@ def _checked(model: WhiteboxAdapter, probes: Tensor) -> Lowered:
     return lowered
 
 
+def _by_channel(values: tuple[float, ...], x: Tensor) -> Tensor:
+    return x.new_tensor(values).view(-1, *[1] * (x.ndim - 2))
+
+
 def _probes(model: WhiteboxAdapter, example: Tensor) -> Tensor:
     """Random inputs on the model's own scale, so that no certificate depends on other inputs."""
-    random, shape = torch.Generator().manual_seed(0), (_PROBES, *example.shape[1:])
-    if example.ndim == 4:
-        return torch.rand(shape, generator=random).to(example.device)
-    step = model.preprocess
-    mean, std = (torch.tensor(part, dtype=torch.float64) for part in (step.mean, step.std))
-    rows = (torch.randn(shape, generator=random, dtype=torch.float64) * std + mean) / step.range
-    return rows.to(example.device)
+    random, scaling = torch.Generator().manual_seed(0), model.preprocess
+    x = torch.empty(_PROBES, *example.shape[1:], dtype=units(example[:0]).dtype)
+    if bounds := model.space.bounds:
+        return x.uniform_(*bounds, generator=random).to(example.device)
+    x = x.normal_(generator=random) * _by_channel(scaling.std, x) + _by_channel(scaling.mean, x)
+    return (x / scaling.range).to(example.device)
 
 
 def _function(model: WhiteboxAdapter, x: Tensor) -> Callable[[Tensor], Tensor]:
     """The model as torch code for one input."""
-    runtime: Any = model.runtime
-    others = (getattr(runtime, "batch", None) or 1) - 1
+    others = (model.runtime.batch or 1) - 1
 
     def prepared(x: Tensor) -> Tensor:
-        x = model.preprocess(x).to(model.preprocess.dtype)
+        x = model.preprocess(x)
         return torch.cat([x, x.new_zeros(others, *x.shape[1:])]) if others else x
 
-    head = runtime.head
-    if model.framework == "torch":
-        network: Any = _module(model)
-    else:
-        network = in_torch(lambda batch: pick(runtime.call(batch), head), prepared(x))
+    network = _network(model, prepared(x))
 
     def function(x: Tensor) -> Tensor:
         with torch.jit.optimized_execution(False):
-            outputs = pick(network(prepared(x)), head)
+            outputs = network(prepared(x))
         return outputs[0] if others else outputs
 
     return function
 
 
-def _module(model: WhiteboxAdapter) -> torch.nn.Module:
-    """The module that judges, if there is one: a traced stand-in has lost its branches."""
-    module = getattr(model.runtime, "module", model.network)
-    # TorchScript reads a tensor into a list without any op that the recorder could see.
-    scripts = (getattr(part, "inlined_graph", "") for part in module.modules())
-    if any("prim::tolist" in str(script) for script in scripts):
-        raise Unsupported("tolist in TorchScript, as in control flow that depends on the input")
-    return module
+def _network(model: WhiteboxAdapter, x: Tensor) -> Callable[[Tensor], Tensor]:
+    """What judges the model. The stand-in that gives its gradients has no part in a proof."""
+    runtime: Any = model.runtime
+    if isinstance(runtime, TorchRuntime):
+        return runtime.forward
+    if runtime.name.startswith("onnxruntime"):
+        from deepxplore_py.models.graph.translate import onnx
+
+        return onnx.in_torch(runtime.model, runtime.head, x)
+    if runtime.name.startswith("tensorflow"):
+        from deepxplore_py.models.graph.translate import tensorflow
+
+        return tensorflow.in_torch(lambda batch: pick(runtime.call(batch), runtime.head), x)
+    raise Unsupported(f"no rules for the ops of {runtime.name}")
 
 
-def _without_head(model: WhiteboxAdapter, graph: Graph, device: torch.device) -> Lowered:
-    """Drop a final softmax or sigmoid, which changes no label. One output becomes two."""
+def _as_read(model: WhiteboxAdapter, graph: Graph, device: torch.device) -> Lowered:
+    """The graph with a logit for each class, in the model's order, and without a final softmax.
+
+    A sigmoid for each class stays. In float32 it makes ties of large logits, and so moves labels.
+    """
     nodes, is_probability = graph.nodes, model.kind == "probabilities"
     squashed = nodes[-1].op is (SIGMOID if model.binary and is_probability else SOFTMAX)
     if squashed:
@@ -155,4 +182,8 @@ def _without_head(model: WhiteboxAdapter, graph: Graph, device: torch.device) ->
         rest = float(is_probability and not squashed)
         weight, bias = torch.tensor([[-rest, 1], [rest, 0]], dtype=torch.float64, device=device)
         nodes = (*nodes, Node(Dense(weight[:, None], bias), nodes[-1:], 2))
-    return Lowered(model, Graph(nodes), squashed and is_probability)
+    if order := model.reading.order:
+        ones = torch.ones(len(order), dtype=torch.float64, device=device)
+        select = Select(ones, ones * 0, torch.tensor(order, device=device), nodes[-1].size)
+        nodes = (*nodes, Node(select, nodes[-1:], len(order)))
+    return Lowered(model, replace(graph, nodes=nodes), squashed and is_probability)

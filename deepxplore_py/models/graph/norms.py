@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from deepxplore_py.batching import batch_size
+from deepxplore_py.models.graph.devices import exact
+
 ROUND_UP = 1 + 1e-9
 """Covers float64 rounding in a norm: about 1e-16 times the length of its sums."""
 
@@ -32,8 +35,7 @@ def gram(matrix: Tensor) -> Tensor:
 
 def matrix_norm(matrix: Tensor) -> float:
     """The largest singular value of a matrix, or of a stack of them, rounded up."""
-    matrix = matrix.detach().to(torch.complex128 if matrix.is_complex() else torch.float64)
-    return _largest_norm([matrix])
+    return _largest_norm([exact(matrix.detach())])
 
 
 def _largest_norm(stacks: Iterable[Tensor]) -> float:
@@ -64,7 +66,7 @@ def conv_norm(
 
     `work` limits the multiplications spent on the frequency response; less gives a looser bound.
     """
-    kernel = _polyphase(weight.detach().double(), stride, dilation).unflatten(0, (groups, -1))
+    kernel = _polyphase(exact(weight.detach()), stride, dilation).unflatten(0, (groups, -1))
     _, outputs, inputs, *taps = kernel.shape
     bound = math.sqrt(math.prod(taps)) * matrix_norm(kernel.flatten(2))
     if taps == [1, 1]:
@@ -87,7 +89,7 @@ def _responses(kernel: Tensor, down: int, across: int) -> Iterator[Tensor]:
     frequencies = points.to(kernel) / kernel.new_tensor([down, across]) * math.tau
     places = torch.cartesian_prod(*map(torch.arange, kernel.shape[3:])).to(kernel)
     matrices = kernel.flatten(3).flatten(0, 2).T
-    for angles in (frequencies @ places.T).split(max(1, _VALUES_PER_STACK // matrices.shape[1])):
+    for angles in (frequencies @ places.T).split(batch_size(matrices.shape[1], _VALUES_PER_STACK)):
         response = torch.complex(angles.cos() @ matrices, angles.sin() @ matrices)
         yield response.unflatten(1, kernel.shape[:3])
 

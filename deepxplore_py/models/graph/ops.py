@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from deepxplore_py.batching import batch_size
 from deepxplore_py.models.graph.norms import ROUND_UP, Pair, conv_norm, matrix_norm
 
 Frame = tuple[int, int, int]
@@ -177,7 +178,7 @@ class Conv(Linear):
     def apply(self, x: Tensor) -> Tensor:
         at = self.window
         # In float64, torch copies out every patch of its batch at once, far past any cache.
-        rows = max(1, _PATCH_VALUES // (at.source[0] * math.prod(at.kernel + at.target[1:])))
+        rows = batch_size(at.source[0] * math.prod(at.kernel + at.target[1:]), _PATCH_VALUES)
         settings = (self.weight, None, at.stride, 0, at.dilation, self.groups)
         return torch.cat([F.conv2d(at.pad(part), *settings) for part in x.split(rows)]).flatten(1)
 
@@ -307,6 +308,8 @@ class Graph:
 
     nodes: tuple[Node, ...]
     """Each after its inputs: the graph's input first, the logits last."""
+    epsilon: float = 0.0
+    """Of the coarsest type that the model itself computes in."""
 
     def __call__(self, x: Tensor) -> Tensor:
         last_reader = {source: node for node in self.nodes for source in node.inputs}

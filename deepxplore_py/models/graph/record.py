@@ -8,28 +8,32 @@ branched on them would say nothing of other inputs.
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from deepxplore_py.models.graph.aten import RULES, Call
+from deepxplore_py.models.graph.devices import exact, exact_device
+from deepxplore_py.models.graph.exits import BRANCHING, watching_exits
 from deepxplore_py.models.graph.layer import LipschitzLayer, recording
-from deepxplore_py.models.graph.ops import Activation, Graph, Node, Opaque, Unsupported
-from deepxplore_py.models.graph.values import Value
+from deepxplore_py.models.graph.ops import (
+    Activation,
+    Graph,
+    Node,
+    Opaque,
+    Unsupported,
+)
+from deepxplore_py.models.graph.values import Positive, Value, concatenate
 
 _FLOATS = (torch.float32, torch.float64)
 _READ_ONLY_THE_SHAPE = {"empty_like", "zeros_like", "ones_like", "full_like"}
 _READ_ONLY_THE_SHAPE |= {"new_empty", "new_zeros", "new_ones", "new_full"}
-_LEAVE_TORCH = {"numpy", "tolist", "item", "data_ptr", "__array__", "__dlpack__", "__deepcopy__"}
-_LEAVE_TORCH |= {"__float__", "__int__", "__bool__", "__repr__", "__format__"}
-_READ_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}
-_BRANCHING = "values that leave torch, as in control flow that depends on the input"
-
 
 SOFTMAX = Activation("softmax", torch.nn.Identity(), (-math.inf, math.inf))
 """Only marks the place: a softmax must be last, where it changes no label and is dropped."""
@@ -37,13 +41,13 @@ SOFTMAX = Activation("softmax", torch.nn.Identity(), (-math.inf, math.inf))
 
 def record(function: Callable[[Tensor], Tensor], x: Tensor) -> Graph:
     """The graph of a function from its run on a batch of one."""
-    recorder, source = _Recorder(), Node(None, (), x.numel())
+    recorder, source = _Recorder(exact_device(x.device)), Node(None, (), x.numel())
     with torch.inference_mode(False), torch.no_grad():
         x = x.clone(memory_format=torch.contiguous_format)
-        recorder.write(x, Value.of(source, x.shape, x.device))
+        recorder.write(x, Value.of(source, x.shape, recorder.device))
         token = recording.set(recorder.call_layer)
         try:
-            with _Exits(recorder), recorder:
+            with watching_exits(recorder.follows, recorder.refuse), recorder:
                 output = function(x)
         finally:
             recording.reset(token)
@@ -52,15 +56,18 @@ def record(function: Callable[[Tensor], Tensor], x: Tensor) -> Graph:
                 raise Unsupported(recorder.refusal)
         if not recorder.follows(output):
             raise Unsupported("an output that is computed outside torch")
-        return recorder.read(output).graph(source)
+        return replace(recorder.read(output).graph(source), epsilon=recorder.epsilon)
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__()
+        self.device, self.epsilon = device, 0.0
         self.refusal: str | None = None
-        self._memory: WeakKeyDictionary[Any, Value | None] = WeakKeyDictionary()
+        self._memory: WeakKeyDictionary[Any, Value | Positive | None] = WeakKeyDictionary()
         """The flat value in each storage; None for by-products, such as a max-pool's indices."""
+        self._scratch: WeakSet[Any] = WeakSet()
+        """The storage of constants that this run has made. Any other may outlive it."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -77,22 +84,21 @@ class _Recorder(TorchDispatchMode):
 
     def read(self, x: Tensor) -> Value:
         value = self._memory[x.untyped_storage()]
-        if value is None or not _fills_memory(x, value.shape.numel()):
+        if not isinstance(value, Value) or not _fills_memory(x, value.shape.numel()):
             raise Unsupported("the indices or raw bits of activations")
-        return value.map(lambda part: part.as_strided(x.shape, x.stride(), x.storage_offset()))
+        return value.map(partial(_view, x))
 
-    def write(self, x: Tensor, value: Value) -> None:
+    def write(self, x: Tensor, value: Value | Positive) -> None:
+        if isinstance(value, Positive):
+            if x.dtype != torch.bool or x.untyped_storage().nbytes() != x.numel():
+                raise Unsupported("a comparison of activations in place")
+            self._memory[x.untyped_storage()] = Positive(value.value.map(partial(_laid_out, x)))
+            return
         if x.dtype not in _FLOATS:
             raise Unsupported(f"activations of type {x.dtype}")
         if not _fills_memory(x, x.numel()):
             raise Unsupported("an in-place change to part of a tensor")
-
-        def lay_out(part: Tensor) -> Tensor:
-            flat = part.new_empty(x.numel())
-            flat.as_strided(x.shape, x.stride()).copy_(part.reshape(x.shape))
-            return flat
-
-        self._memory[x.untyped_storage()] = value.map(lay_out)
+        self._memory[x.untyped_storage()] = value.map(partial(_laid_out, x))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
@@ -100,13 +106,13 @@ class _Recorder(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in func.tags and name != "native_dropout":
             self.refuse(name)
         if not any(map(self.follows, leaves)) or _only_views(func):
-            return func(*args, **kwargs)
+            return self._constant(func, args, kwargs)
         rule = RULES.get(name.removesuffix("_"), _SOFTMAXES.get(name))
         if rule is None:
             with self:
                 result = func.decompose(*args, **kwargs)
             if result is NotImplemented:
-                self.refuse(_BRANCHING if name == "_local_scalar_dense" else name)
+                self.refuse(BRANCHING if name == "_local_scalar_dense" else name)
             return result
         try:
             return self._apply(rule, func, args, kwargs)
@@ -115,19 +121,60 @@ class _Recorder(TorchDispatchMode):
         except (TypeError, ValueError, RuntimeError, AttributeError, IndexError):
             self.refuse(f"this form of {name}")
 
-    def _apply(self, rule: Callable[..., Value], func: Any, args: Any, kwargs: Any) -> Any:
+    def _constant(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Run an op that reads no activation."""
+        name, result = func.overloadpacket.__name__, func(*args, **kwargs)
+        if name == "native_dropout" and args[1] and args[2] is not False:
+            self.refuse("active dropout")
+        is_new = not (func.is_view or func._schema.is_mutable or name == "_unsafe_view")
+        if is_new and isinstance(result, Tensor) and result.layout == torch.strided:
+            self._scratch.add(result.untyped_storage())
+            if "empty" in name and result.is_floating_point():
+                result.fill_(math.nan)  # This shows any use of what was never written.
+        return result
+
+    def _apply(self, rule: Callable[..., Any], func: Any, args: Any, kwargs: Any) -> Any:
+        target = kwargs.get("out", args[0]) if func._schema.is_mutable else None
+        if not (
+            target is None or self.follows(target) or target.untyped_storage() in self._scratch
+        ):
+            raise Unsupported("activations that are kept from one call to the next")
         # The operands are read first, because the op may overwrite one.
-        operands, options = pytree.tree_map_only(Tensor, self._operand, (args, kwargs))
+        is_choice = func.overloadpacket is torch.ops.aten.where
+        read = partial(self._operand, is_choice=is_choice)
+        operands, options = pytree.tree_map_only(Tensor, read, (args, kwargs))
         result = func(*args, **kwargs)
         first, *others = pytree.tree_leaves(result)
-        self.write(first, rule(Call(func, first.shape), *operands, **options))
+        value = rule(Call(func, first.shape, args), *operands, **options)
+        if func is torch.ops.aten.copy_.default and not _fills_memory(first, first.numel()):
+            self._write_part(first, args[1], value)
+        else:
+            self.write(first, value)
         self._memory.update({other.untyped_storage(): None for other in others})
         return result
 
-    def _operand(self, x: Tensor) -> Value | Tensor:
-        if self.follows(x):
-            return self.read(x)
-        return x.to(torch.float64, copy=True) if x.is_floating_point() else x
+    def _write_part(self, x: Tensor, source: Tensor, value: Value) -> None:
+        """Copy into a slice, as circular padding does."""
+        whole = x.as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
+        places = torch.arange(len(whole), device=self.device)
+        same_memory = source.untyped_storage() is x.untyped_storage()
+        if same_memory and torch.isin(_view(x, places), _view(source, places)).any():
+            raise Unsupported("a copy between parts of a tensor that overlap")
+        _view(x, places).copy_(torch.arange(x.numel()).view(x.shape) + len(whole))
+        both = concatenate([self._operand(whole), value.reshape(-1)], torch.cat)
+        self.write(whole, both.map(lambda part: part[places]))
+
+    def _operand(self, x: Tensor, is_choice: bool = False) -> Any:
+        if not self.follows(x):
+            return exact(x).clone() if x.is_floating_point() else x.to(self.device)
+        known = self._memory[x.untyped_storage()]
+        if not isinstance(known, Positive):
+            value = self.read(x)
+            self.epsilon = max(self.epsilon, torch.finfo(x.dtype).eps)
+            return value
+        if not is_choice:
+            raise Unsupported("a comparison of activations, other than to choose between pieces")
+        return Positive(known.value.map(partial(_view, x)))
 
     def call_layer(self, layer: LipschitzLayer, x: Tensor) -> Tensor:
         token = recording.set(None)
@@ -139,32 +186,26 @@ class _Recorder(TorchDispatchMode):
                     self.refuse(f"{type(layer).__name__} on several rows for one input")
                 if any(part._forward_hooks or part._forward_pre_hooks for part in layer.modules()):
                     self.refuse(f"a hook on {type(layer).__name__}, which its bound leaves out")
-                shape, twin = tuple(x.shape[1:]), copy.deepcopy(layer).double()
+                shape, twin = tuple(x.shape[1:]), copy.deepcopy(layer).to(self.device).double()
                 y = layer(x.clone()).clone()
                 self.write(
-                    y, self.read(x).then(Opaque(twin, shape, twin.lipschitz(shape)), y.shape)
+                    y, self._operand(x).then(Opaque(twin, shape, twin.lipschitz(shape)), y.shape)
                 )
                 return y
         finally:
             recording.reset(token)
 
 
-class _Exits(TorchFunctionMode):
-    """Watches the ways out of torch that the dispatcher never sees."""
+def _view(x: Tensor, memory: Tensor) -> Tensor:
+    """The elements of a flat table that lie where those of `x` lie in its storage."""
+    return memory.as_strided(x.shape, x.stride(), x.storage_offset())
 
-    def __init__(self, recorder: _Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        read = args[:1] if name in _LEAVE_TORCH else []
-        if name in _READ_LISTS:
-            given = (*args, *(kwargs or {}).values())
-            read = pytree.tree_leaves([part for part in given if not isinstance(part, Tensor)])
-        if any(map(self._recorder.follows, read)):
-            self._recorder.refuse(_BRANCHING)
-        return func(*args, **(kwargs or {}))
+def _laid_out(x: Tensor, part: Tensor) -> Tensor:
+    """The inverse of `_view`, for a tensor that fills its storage."""
+    memory = part.new_empty(x.numel())
+    _view(x, memory).copy_(part.reshape(x.shape))
+    return memory
 
 
 def _fills_memory(x: Tensor, elements: int) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from deepxplore_py.models.graph.activations import GATED, RELU
+from deepxplore_py.models.graph.activations import GATED, HARDSIGMOID, RELU
 from deepxplore_py.models.graph.ops import (
     Activation,
     Add,
@@ -94,6 +94,13 @@ class Value:
         return Graph((source, *(node for node in done if node is not source)))
 
 
+@dataclass(frozen=True, eq=False)
+class Positive:
+    """Where a value is above zero. A choice that is continuous makes no matter of zero itself."""
+
+    value: Value
+
+
 def _fold(op: Conv | Dense, after: Value) -> Op | None:
     """The op with a later scale and shift inside it, if each channel has one scale."""
     channels = len(op.weight)
@@ -142,18 +149,48 @@ def add(a: Value, b: Value) -> Value:
     return _elementwise(build, a, b)
 
 
+def _ratio(a: Value, b: Value) -> Tensor | None:
+    """The constants `k` for which `a = k * b`, if there are any."""
+    if a.node is not b.node or not torch.equal(*torch.broadcast_tensors(a.index, b.index)):
+        return None
+    ratio = a.scale / b.scale
+    error = (a.shift - ratio * b.shift).abs()
+    fits = ratio.isfinite() & (error <= 1e-12 * (a.shift.abs() + ratio.abs()))
+    return ratio if fits.all() else None
+
+
+def _before(y: Value) -> tuple[Activation, Value] | None:
+    """The activation that is a value's node, and what each element is that activation of."""
+    if not (isinstance(y.node.op, Activation) and y.argument):
+        return None
+    return y.node.op, y.argument.map(lambda part: part[y.index])
+
+
 def multiply(a: Value, b: Value) -> Value:
     """`x * gate(x)`, up to constant factors, as one activation."""
     for gate, other in ((a, b), (b, a)):
-        op = gate.node.op
-        if not (isinstance(op, Activation) and op in GATED and gate.argument):
+        if not (found := _before(gate)) or gate.shift.any():
             continue
-        x = gate.argument.map(lambda part, index=gate.index: part[index])  # type: ignore[misc]
-        if x.node is other.node and torch.equal(x.index, other.index) and not gate.shift.any():
-            ratio = other.scale / x.scale
-            if torch.allclose(other.shift, ratio * x.shift, rtol=1e-12, atol=0):
-                return activate(x, GATED[op]).affine(gate.scale * ratio)
+        (op, x), factor = found, gate.scale
+        if op.label == "clamp" and op.kinks == (0, 6):  # Keras spells its hard sigmoid with ReLU6.
+            op, x, factor = HARDSIGMOID, x.affine(1.0, -3.0), factor * 6
+        if op in GATED and (ratio := _ratio(other, x)) is not None:
+            return activate(x, GATED[op]).affine(factor * ratio)
     raise Unsupported("a product of two activations")
+
+
+def rectified(y: Value, x: Value) -> Value:
+    """`y` where `x` is positive, and 0 elsewhere. So that nothing jumps, `y` is 0 where `x` is."""
+    if (ratio := _ratio(y, x)) is not None:
+        return activate(x, RELU).affine(ratio)
+    if (found := _before(y)) and not y.shift.any():
+        (op, argument), unit = found, replace(y, scale=torch.ones_like(y.scale))
+        keeps_sign = op.slopes[0] >= 0 and not op(y.scale.new_zeros(1)).any()
+        if keeps_sign and (ratio := _ratio(argument, x)) is not None:
+            side = ratio.sign()
+            if side.all():
+                return activate(unit.affine(side), RELU).affine(y.scale * side)
+    raise Unsupported("a choice between two pieces that are not seen to meet")
 
 
 def concatenate(parts: Sequence[Value | Tensor], join: Callable[[list[Tensor]], Tensor]) -> Value:
@@ -206,7 +243,7 @@ def _without_border(x: Value, window: Window, padding: float) -> tuple[Value, Wi
         return x, window
     top, bottom, left, right = map(int, (*rows.aminmax(), *columns.aminmax()))
     inner = x.map(lambda part: part[:, top : bottom + 1, left : right + 1])
-    if inner.shape.numel() != x.node.size:
+    if padding == 0 and inner.shape.numel() != x.node.size:
         return x, window
     channels, height, width = inner.shape
     margins = (window.padding[0] + top, window.padding[1] + left)
