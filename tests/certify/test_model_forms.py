@@ -52,6 +52,8 @@ def exported(net, path, shape=(3, 8, 8), opset=19):
         nn.PReLU(3, -0.5),
         nn.ReLU6(),
         nn.Hardswish(),
+        nn.SiLU(),
+        nn.GELU(),
         nn.Upsample((5, 9), mode="bilinear"),
     ],
     ids=lambda layer: type(layer).__name__,

@@ -29,6 +29,11 @@ def padding(mode):
         parsed("y = Swish<alpha = 0.3>(x)"),
         parsed("y = Selu<alpha = 0.3>(x)"),
         parsed("y = HardSigmoid(x)"),
+        parsed("s = Sigmoid(x) m = Mul(s, x) y = Mul(m, s)"),
+        parsed(
+            "o = Constant<value_float = 1.0>() c = Constant<value_float = -3.0>() a = Div(x, c) "
+            "e = Erf(a) s = Add(o, e) g = Mul(c, s) h = Mul(x, c) y = Mul(g, h)"
+        ),
         parsed("y = Clip<min = 0.0, max = 6.0>(x)", 10),
         parsed('m = Constant<value_float = 1.0>() y = Clip(x, "", m)'),
         parsed("s = Constant<value_floats = [0.1, -2.0, 3.0]>() y = PRelu(x, s)"),

@@ -68,7 +68,7 @@ REDUCTIONS = [
 ]
 SOFTMAXES = [case(shape=(1, 5)), case(axis=1, shape=(1, 5, 1, 1)), case(axis=-1, shape=(1, 1, 5))]
 BINARY = [case(w(4, 1, 6)), case(w(6), "x"), case("x", "gate")]
-SEVERAL = [case(w(*IMAGE)), case("x", "gate", "minus"), case()]
+SEVERAL = [case(w(*IMAGE)), case("x", "x"), case("x", "gate", "minus"), case()]
 EDGES, SCALES, SIZES = i([0, 1, 2, 0, 0, 0, 1, 3]), f([1, 1, 1.7, 0.6]), i([1, 4, 3, 11])
 RESIZING = RULES["Resize"].attributes
 

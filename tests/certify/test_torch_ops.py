@@ -69,6 +69,10 @@ CASES = {
     "upsample_nearest1d": nearest("nearest")[1],
     "_upsample_nearest_exact2d": nearest("nearest-exact")[0],
     "_upsample_nearest_exact1d": nearest("nearest-exact")[1],
+    "upsample_linear1d": [
+        lambda x: F.interpolate(x[0], scale_factor=1.7, mode="linear"),
+        lambda x: F.interpolate(x[0], 4, mode="linear", align_corners=True),
+    ],
     "upsample_bilinear2d": resizing("bilinear") + resizing("bilinear", align_corners=True),
     "upsample_bicubic2d": resizing("bicubic") + resizing("bicubic", align_corners=True),
     "_upsample_bilinear2d_aa": resizing("bilinear", antialias=True),
@@ -141,7 +145,10 @@ CASES = {
     "ge": [lambda x: torch.where(x >= 2, 2, x)],
     "lt": [lambda x: torch.where((x < 0).mT, x.mT, 0)],
     "le": [lambda x: torch.where(x <= 0, (y := F.elu(x)) * 0.5, y)],
-    "where": [lambda x: torch.where(x < M[0], x, M[0])],
+    "where": [
+        lambda x: torch.where(x < M[0], x, M[0]),
+        lambda x: torch.where(x * 3 > 20, x, F.softplus(x * 3) / 3),
+    ],
     **{
         name: [getattr(torch, name)]
         for name in ["neg", "relu", "sigmoid", "tanh", "abs", "erf", "erfc"]
@@ -186,6 +193,9 @@ def overlapping(x):
         (lambda x: torch.where(x > 1, x, 0), "not seen to meet"),
         (lambda x: torch.where(x > 0, x.sigmoid(), 0), "not seen to meet"),
         (lambda x: torch.where(x.flip(1) > 0, x.tanh(), 0), "not seen to meet"),
+        (lambda x: torch.where(x > 2, x, F.softplus(x)), "not seen to meet"),
+        (lambda x: torch.where(x < 20, x, F.softplus(x)), "not seen to meet"),
+        (lambda x: torch.where(x > 20, 2 * x, F.softplus(x)), "not seen to meet"),
         (lambda x: x * (x > 0), "comparison"),
         (lambda x: x * F.relu6(x + 2), "product"),
     ],

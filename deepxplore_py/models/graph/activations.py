@@ -13,6 +13,8 @@ SIGMOID = Activation("sigmoid", torch.sigmoid, (0, 0.25), 0.0963)
 TANH = Activation("tanh", torch.tanh, (0, 1), 0.77)
 NORMAL_CDF = Activation("erf", torch.special.ndtr, (0, 0.399), 0.242)
 SOFTPLUS = Activation("softplus", lambda x: -F.logsigmoid(-x), (0, 1), 0.25)
+SOFTPLUS_THRESHOLD = 20
+"""From here on, no float32 tells softplus from the identity."""
 SILU = Activation("silu", F.silu, (-0.0999, 1.0999), 0.5)
 GELU = Activation("gelu", F.gelu, (-0.129, 1.129), 0.8)
 GELU_TANH = Activation("gelu", partial(F.gelu, approximate="tanh"), (-0.1291, 1.1291), 0.8)

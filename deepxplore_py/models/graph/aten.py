@@ -179,6 +179,11 @@ def _resample(call: Call, x: Value, size: Sequence[int], *settings: Any) -> Valu
     return x
 
 
+def _resample_line(call: Call, x: Value, *settings: Any) -> Value:
+    response = call.run(torch.eye(x.shape[-1]).to(x.scale)[None], *settings)
+    return values.dense(x, response[0].T.contiguous())
+
+
 def _reduced_last(call: Call, x: Value, dim: Sequence[int] | int | None) -> Value:
     """A row for each element of a reduction's result."""
     axes = [dim] if isinstance(dim, int) else list(dim or range(len(x.shape)))
@@ -228,6 +233,8 @@ def _compare(_: Call, a: Operand, b: Operand, sign: float) -> Positive:
 
 
 def _where(_: Call, condition: Positive, a: Operand, b: Operand) -> Value:
+    if isinstance(a, Value) and isinstance(b, Value) and values.is_softplus(condition, a, b):
+        return b
     return _sum(values.rectified(_sum(a, _scaled(b, -1.0)), condition.value), b)
 
 
@@ -243,7 +250,7 @@ def _elu(_: Call, x: Value, alpha: float = 1, scale: float = 1, input_scale: flo
 
 
 def _softplus(_: Call, x: Value, beta: float = 1, threshold: float = 20) -> Value:
-    if threshold < 20:
+    if threshold < act.SOFTPLUS_THRESHOLD:
         raise Unsupported("softplus with a jump at its threshold")
     return activate(x.affine(beta), act.SOFTPLUS).affine(1 / beta)
 
@@ -280,6 +287,7 @@ RULES: dict[str, Callable[..., Value | Positive]] = {
     **dict.fromkeys(["max_pool2d_with_indices", "max_pool2d"], _max_pool),
     **dict.fromkeys(["amax", "max"], _largest),
     "adaptive_max_pool2d": _adaptive_max_pool,
+    "upsample_linear1d": _resample_line,
     "copy": _copy,
     "constant_pad_nd": _pad,
     "native_dropout": _dropout,

@@ -12,7 +12,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from deepxplore_py.models.graph.activations import GATED, HARDSIGMOID, RELU
+from deepxplore_py.models.graph.activations import (
+    GATED,
+    HARDSIGMOID,
+    RELU,
+    SOFTPLUS,
+    SOFTPLUS_THRESHOLD,
+)
 from deepxplore_py.models.graph.ops import (
     Activation,
     Add,
@@ -191,6 +197,17 @@ def rectified(y: Value, x: Value) -> Value:
             if side.all():
                 return activate(unit.affine(side), RELU).affine(y.scale * side)
     raise Unsupported("a choice between two pieces that are not seen to meet")
+
+
+def is_softplus(condition: Positive, a: Value, b: Value) -> bool:
+    """Whether `a` only stands in for a softplus `b` beyond its threshold, as exporters write it."""
+    if not (found := _before(b)) or found[0] is not SOFTPLUS:
+        return False
+    side = _ratio(condition.value, found[1].affine(1.0, -SOFTPLUS_THRESHOLD))
+    ratio = _ratio(a, found[1].affine(b.scale, b.shift))
+    if side is None or ratio is None:
+        return False
+    return bool((side > 0).all() and ((ratio - 1).abs() < 1e-12).all())
 
 
 def concatenate(parts: Sequence[Value | Tensor], join: Callable[[list[Tensor]], Tensor]) -> Value:

@@ -16,7 +16,11 @@ from deepxplore_py.models.backends.onnx.proto import onnx, parts, tensors
 def to_torch(model: Any, output: str) -> nn.Module:
     """A module that returns one of the model's outputs."""
     with warnings.catch_warnings(action="ignore"):
-        return _builder(_with_plain_names(model, output)).build()
+        module = _builder(_with_plain_names(model, output)).build()
+    # A sigmoid that has become part of a SiLU would count as a layer of its own.
+    module.graph.eliminate_dead_code(is_impure_node=lambda node: "merged" not in node.meta)
+    module.recompile()
+    return module
 
 
 def _builder(model: Any) -> Any:

@@ -3,7 +3,9 @@
 A handler takes onnx2fx's own handler, its graph builder and a node.
 """
 
+import math
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -78,20 +80,49 @@ def _calling(function: Callable[..., Tensor]) -> Handler:
 
 def _clip(theirs: Any, builder: Any, node: Any) -> Any:
     attributes = _attributes(node)
-    limits = tuple(_number(builder, name) for name in node.input[1:])
+    x, *given = _inputs(builder, node)
+    limits = tuple(_number(builder, limit) for limit in given)
     limits = limits or (attributes.get("min"), attributes.get("max"))
     if limits not in _HARDTANHS:
         return theirs(builder, node)
-    return builder.call_function(F.hardtanh, (builder.get_value(node.input[0]), *limits))
+    return builder.call_function(F.hardtanh, (x, *limits))
 
 
-def _number(builder: Any, name: str) -> float | None:
-    """The value of an input, if it is one constant."""
-    source = builder.get_value(name) if name else None
-    if source is None or source.op != "get_attr":
+def _product(theirs: Any, builder: Any, node: Any) -> Any:
+    """Exporters spell SiLU as `x * sigmoid(x)`, and GELU as `x / 2 * (1 + erf(x / sqrt(2)))`."""
+    call = builder.call_function
+    for other, gate in permutations(_inputs(builder, node)):
+        if gate.meta.get("onnx_op_type") == "Sigmoid" and gate.args == (other,):
+            gate.meta["merged"] = True
+            return call(F.silu, (other,))
+        (x, outer), (total, inner) = _unscaled(builder, other), _unscaled(builder, gate)
+        terms = permutations(total.args) if total.meta.get("onnx_op_type") == "Add" else ()
+        for erf, one in terms:
+            if erf.meta.get("onnx_op_type") == "Erf" and _number(builder, one) == 1:
+                source, factor = _unscaled(builder, erf.args[0])
+                if source is x:
+                    gelu = call(F.gelu, (call(torch.mul, (x, factor * math.sqrt(2))),))
+                    return call(torch.mul, (gelu, outer * inner * math.sqrt(2) / factor))
+    return theirs(builder, node)
+
+
+def _unscaled(builder: Any, value: Any) -> tuple[Any, float]:
+    """What a value is a constant multiple of, and that constant."""
+    kind = value.meta.get("onnx_op_type")
+    pairs = permutations(value.args) if kind == "Mul" else [value.args] if kind == "Div" else ()
+    for source, constant in (pair for pair in pairs if len(pair) == 2):
+        if number := _number(builder, constant):
+            source, factor = _unscaled(builder, source)
+            return source, factor * number if kind == "Mul" else factor / number
+    return value, 1.0
+
+
+def _number(builder: Any, source: Any) -> float | None:
+    """The value of a node of the torch graph, if it is one constant."""
+    if getattr(source, "op", None) != "get_attr":
         return None
     constant = builder._constants[source.target]
-    return float(constant) if constant.numel() == 1 else None
+    return float(constant) if constant.numel() == 1 and constant.ndim <= 1 else None
 
 
 def _beside_its_input(theirs: Any, builder: Any, node: Any) -> Any:
@@ -101,6 +132,7 @@ def _beside_its_input(theirs: Any, builder: Any, node: Any) -> Any:
 
 HANDLERS: dict[str, Handler] = {
     "Clip": _clip,
+    "Mul": _product,
     "PRelu": _calling(prelu),
     "Swish": _calling(silu),
     "HardSigmoid": _calling(hardsigmoid),

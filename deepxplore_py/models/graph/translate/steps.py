@@ -74,9 +74,8 @@ def translate(
             known.update(zip(step.outputs, results, strict=True))
             continue
         rule = _listed(step, rules, varying)
-        examples = [
-            _trial(known[name], random) if name in varying else known[name] for name in step.inputs
-        ]
+        trials = {name: _trial(known[name], random) for name in step.inputs if name in varying}
+        examples = [trials.get(name, known[name]) for name in step.inputs]
         results = step.native(examples)
         step = replace(step, examples=examples, shape=results[0].shape)
         _compare(step, rule, results)

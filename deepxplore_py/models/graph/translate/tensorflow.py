@@ -6,6 +6,7 @@ flow shows as an op without a rule.
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -17,7 +18,15 @@ from torch.nn import functional as F
 
 from deepxplore_py.errors import require
 from deepxplore_py.models.graph.ops import Unsupported
-from deepxplore_py.models.graph.translate.shared import ALL, FLAG, Sliding, move, plain, resize
+from deepxplore_py.models.graph.translate.shared import (
+    ALL,
+    FLAG,
+    Sliding,
+    folded,
+    move,
+    plain,
+    resize,
+)
 from deepxplore_py.models.graph.translate.steps import ANY, Rule, Step, translate
 
 tf = require("tensorflow", "tensorflow")
@@ -59,7 +68,13 @@ def _steps(graph: Any, library: dict[str, Any], scope: str) -> Iterator[Step]:
             names = [one.name for one in op.op_def.attr if "type" not in one.type]
             values = {name: op.get_attr(name) for name in names}
             attributes = {k: v.decode() if isinstance(v, bytes) else v for k, v in values.items()}
-            yield Step(op.type, attributes, inputs, outputs, partial(_run, op))
+            step = Step(op.type, attributes, inputs, outputs, partial(_run, op))
+            yield _swapped(step) if op.type == "Split" else step
+
+
+def _swapped(step: Step) -> Step:
+    """For an op that takes its axis ahead of its input."""
+    return replace(step, inputs=step.inputs[::-1], native=lambda arrays: step.native(arrays[::-1]))
 
 
 def _alias(source: str, target: str) -> Step:
@@ -146,6 +161,10 @@ RULES: dict[str, Rule] = {
     "Cast": Rule(_cast, {"Truncate": (False,)}),
     **dict.fromkeys(_MOVES.split(), Rule(move)),
     **dict.fromkeys(["SpaceToDepth", "DepthToSpace"], Rule(move, {"block_size": ANY, **_NHWC})),
+    "Roll": Rule(move),
+    **dict.fromkeys(["Split", "SplitV"], Rule(move, {"num_split": ANY})),
+    "Unpack": Rule(move, {"num": ANY, "axis": ANY}),
+    "Pack": Rule(lambda step, *xs: torch.stack(xs, step.get("axis")), {"N": ANY, "axis": ANY}, ALL),
     "Squeeze": Rule(move, {"squeeze_dims": ANY}),
     "StridedSlice": Rule(move, dict.fromkeys(_MASKS, ANY)),
     "GatherV2": Rule(move, {"batch_dims": (0,)}),
@@ -168,6 +187,7 @@ RULES: dict[str, Rule] = {
         {"epsilon": ANY, "exponential_avg_factor": ANY, "is_training": (False,), **_NHWC},
     ),
     "AddV2": plain(torch.add, 2),
+    "AddN": replace(folded(torch.add), attributes={"N": ANY}),
     "Sub": plain(torch.sub, 2),
     "Mul": plain(torch.mul, 2),
     "RealDiv": plain(torch.div),
