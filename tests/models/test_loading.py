@@ -15,7 +15,7 @@ from deepxplore_py.data import load_data, units
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import ModelSpec, Whitebox, load_models
 from deepxplore_py.models.loading.factories import loaded_modules
-from deepxplore_py.models.loading.load import _unique_names
+from deepxplore_py.models.loading.names import unique_names
 from deepxplore_py.spaces import Preprocess
 
 
@@ -241,4 +241,4 @@ def test_a_saved_model_is_hashed_with_its_weights(source, load, tmp_path):
 
 def test_a_once_for_all_model_is_named_with_its_width():
     specs = [ModelSpec("net.oat", lam=0.3, width=width) for width in (None, 0.5)]
-    assert [_unique_names([spec]) for spec in specs] == [["net-lam0.3"], ["net-lam0.3-width0.5"]]
+    assert [unique_names([spec]) for spec in specs] == [["net-lam0.3"], ["net-lam0.3-width0.5"]]

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from deepxplore_py.data import load_data, units
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models import ModelSpec, Whitebox, with_network
-from deepxplore_py.models.adapter import exact_cuda
+from deepxplore_py.modes import exact_cuda
 
 
 class Net(nn.Module):
