@@ -16,6 +16,7 @@ from deepxplore_py.errors import ModelError
 from deepxplore_py.models import Model, Whitebox, check_models, load_models
 
 MNIST, CIFAR, PDF = "mnist/test.npz", "cifar10/test.npz", "pdf/contagio.npz"
+SPEECH = "speech/mfcc_49x10.npz"
 DIGITS = "the 8x8 digits of scikit-learn"
 OVAL = "mean=0.485/0.456/0.406,std=0.225"
 RESNET = "mean=0.4914/0.4822/0.4465,std=0.2471/0.2435/0.2616"
@@ -49,6 +50,8 @@ CASES = [
     Case("mlperf_tiny/pretrainedResnet.h5", CIFAR, 87.19, "range=255"),
     Case("mlperf_tiny/pretrainedResnet.tflite", CIFAR, 87.19, "range=255"),
     Case("mlperf_tiny/pretrainedResnet_quant.tflite", CIFAR, 86.97, "range=255"),
+    Case("mlperf_tiny/kws_ref_model", SPEECH, 95.67),
+    Case("mlperf_tiny/kws_ref_model.tflite", SPEECH, 94.33),
     Case("vnncomp2021/mnist-net_256x2.onnx", MNIST, 98.08),
     Case("vnncomp2021/mnist-net_256x4.onnx", MNIST, 97.64),
     Case("vnncomp2021/mnist-net_256x6.onnx", MNIST, 96.89),
@@ -163,7 +166,7 @@ def report(case: Case, data: Dataset) -> bool:
 
 
 def main() -> None:
-    sets = {name: test_set(name) for name in (MNIST, CIFAR, PDF, DIGITS)}
+    sets = {name: test_set(name) for name in (MNIST, CIFAR, PDF, SPEECH, DIGITS)}
     cases = [case for case in CASES if any(part in case.file for part in sys.argv[1:] or [""])]
     print(f"{'file':45} listed measured neurons outputs")
     missed = [case.file for case in cases if not report(case, sets[case.data])]

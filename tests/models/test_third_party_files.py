@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -5,7 +6,8 @@ import pytest
 
 from deepxplore_py.data import load_data
 from deepxplore_py.errors import ModelError
-from deepxplore_py.models import check_models, load_models
+from deepxplore_py.models import ModelSpec, check_models, load_models
+from deepxplore_py.tasks import Reading, Regress
 
 for extra in ("h5py", "keras", "onnx2fx", "ai_edge_litert", "sklearn"):
     pytest.importorskip(extra)
@@ -33,9 +35,25 @@ def test_runs_near_its_listed_accuracy(case, sample):
     check_models([model], data)
 
 
-def test_every_file_has_a_case(data_dir):
+def test_every_classifier_has_a_case(data_dir):
     files = {str(path.relative_to(data_dir / "models")) for path in data_dir.glob("models/**/*.*")}
-    assert {f for f in files if "mnist_model/" not in f} <= {c.file for c in model_files.CASES}
+    classifiers = {f for f in files if not re.search("_model/|^yolo|^portrait", f)}
+    assert classifiers <= {case.file for case in model_files.CASES}
+
+
+class Maps(Regress):
+    def read(self, evidence):
+        return Reading()
+
+
+def test_a_detector_and_its_int8_build_order_their_heads_differently(data_dir):
+    photos = load_data(data_dir / "imagenet", count=2)
+    files = sorted(data_dir.glob("models/yolo_fastest/*"), key=lambda file: file.suffix)
+    specs = [ModelSpec(files[0], size=320, head="conv2d_55"), ModelSpec(files[1], size=320)]
+    models = load_models(specs, photos, task=Maps)
+    source, build = (model.predict(photos.batch(slice(None))) for model in models)
+    assert source.shape == (2, 20 * 20 * 255)
+    assert (source - build).norm() < 0.2 * source.norm()
 
 
 @pytest.mark.parametrize("framework", ["torch", "keras"])
@@ -52,6 +70,6 @@ def test_coverage_equals_the_original(framework, data_dir):
 def test_mlperf_tiny_needs_its_range(labelled, sample, data_dir):
     data = sample(model_files.CIFAR)
     data = data if labelled else replace(data, y=None)
-    models = load_models(sorted(data_dir.glob("models/mlperf_tiny/*.tflite")), data)
+    models = load_models(sorted(data_dir.glob("models/mlperf_tiny/pretrained*.tflite")), data)
     with pytest.raises(ModelError, match=r"(?s)range=255.*range=255"):
         check_models(models, data)

@@ -69,7 +69,7 @@ def test_a_model_that_mixes_the_batch_sees_one_input_at_a_time(load, x):
         lambda n, x: n.dense(n.conv(x).view(1, -1)),
         lambda n, x: n.head(n.conv(x)).squeeze(),
         lambda n, x: n.head(n.conv(x.mul_(2)) / 2 + n.conv.bias[:, None, None] / 2),
-        lambda n, x: (n.head(n.conv(x)), x),
+        lambda n, x: (n.head(n.conv(x)), None),
         lambda n, x: {"features": x, "logits": n.head(n.conv(x))},
     ],
     ids=["view", "batch of one", "squeeze", "input in place", "tuple", "dict"],
@@ -172,13 +172,14 @@ def test_a_quantised_module_only_judges(tiny, load, x):
     assert_close(model.predict(x), tiny.torch()(x), atol=0.03, rtol=0)
 
 
-def test_nan_is_an_error_at_load_and_later(load, x):
+def test_nan_is_an_error_at_load_and_no_answer_later(load, x):
     with pytest.raises(ModelError, match="NaN"):
         load(Net(lambda n, x: n.head(x - 2).mul(0).log()))
     model = load(Net(lambda n, x: n.head(x / x.amax((1, 2, 3), keepdim=True))))
-    for call in (model.predict, model.observe, lambda x: model.gradient(x, margin)):
-        with pytest.raises(ModelError, match="NaN"):
-            call(x * 0)
+    with pytest.raises(ModelError, match="NaN"):
+        model.predict(x * 0)
+    for outputs, _ in (model.observe(x * 0), model.gradient(x * 0, margin)):
+        assert outputs.isnan().all()
 
 
 @pytest.mark.parametrize(

@@ -57,11 +57,11 @@ def _one_by_one(runtime: Runtime, x: Tensor, errors: list[BaseException]) -> dic
         try:
             outputs = runtime.outputs(padded(x[row : row + 1], size))
             rows = {name: first_row(part, size) for name, part in outputs.items()}
-            # An output without a batch axis, such as a loss, is no head.
-            if not (own := {name: part for name, part in rows.items() if part.numel()}):
+            # An output without a batch axis, such as a loss, is empty but keeps its place.
+            if not any(part.numel() for part in rows.values()):
                 shapes = [tuple(part.shape) for part in outputs.values()]
                 raise ValueError(f"it returns {shapes} for {size} input(s), not a row for each")
-            answered[row] = own
+            answered[row] = rows
         except DeepXploreError:
             raise
         except FAILURES as error:

@@ -10,14 +10,21 @@ from deepxplore_py.errors import ModelError
 
 Heads = Mapping[str, Tensor]
 """A model's outputs on the probes, by name, in the order that it declares them."""
-_POSITIONAL = re.compile(r"(output|identity|(stateful)?partitionedcall)?[_:.\d]*", re.IGNORECASE)
+_AUTOMATIC = re.compile(
+    r"(out(put)?|identity|(stateful)?partitionedcall|result|functional|sequential|activation"
+    r"|dense|linear|gemm|addmm|matmul|add|mul|conv(\dd)?|concat(enate)?|cat|view|reshape|flatten"
+    r"|softmax|sigmoid|tanh|re_?lu)?[_:.\d]*",
+    re.IGNORECASE,
+)
+"""Names that frameworks number as they go. The same one may be another head in another model."""
 
 
 def choose_heads(
     names: Sequence[str], models: Sequence[Heads], asked: Sequence[str | None], data: Dataset
 ) -> list[tuple[str, str | None]]:
     """Each model's head, and the evidence for it if there was a choice to make."""
-    scores = [{k: v for k, v in own.items() if v.is_floating_point()} or own for own in models]
+    filled = [{k: v for k, v in own.items() if v.numel()} for own in models]
+    scores = [{k: v for k, v in own.items() if v.is_floating_point()} or own for own in filled]
     chosen: dict[int, tuple[str, str | None]] = {}
     for i, wanted in enumerate(asked):
         if wanted is not None:
@@ -37,16 +44,20 @@ def choose_heads(
 
 
 def _given(name: str, heads: Heads, asked: str) -> tuple[str, None]:
-    if asked in heads:
-        return asked, None
-    if asked.isdecimal() and int(asked) < len(heads):
-        return list(heads)[int(asked)], None
-    raise ModelError(f"{name} has no output {asked}. Its outputs are: {_listing(heads)}.")
+    # Where outputs are called by their positions, a missing one was None, or not an array.
+    numbered = {str(i): head for i, head in enumerate(heads) if not head.isdecimal()}
+    head = asked if asked in heads else numbered.get(asked)
+    if head is None or not heads[head].numel():
+        raise ModelError(
+            f"{name} has no output {asked} with numbers for each input. "
+            f"Its outputs are: {_listing(heads)}."
+        )
+    return head, None
 
 
 def _match(heads: Heads, model: str, head: str, values: Tensor) -> tuple[str, str] | None:
     """The counterpart of another model's head."""
-    if head in heads and not _POSITIONAL.fullmatch(head):
+    if head in heads and not _AUTOMATIC.fullmatch(head):
         return head, f"it is named as that of {model}"
     alike = {name: own for name, own in heads.items() if own[0].numel() == values[0].numel()}
     if len(alike) == 1:
@@ -75,5 +86,5 @@ def _evident(heads: Heads, data: Dataset) -> tuple[str, str] | None:
 
 
 def _listing(heads: Heads) -> str:
-    shapes = ("x".join(map(str, values.shape[1:])) or "1" for values in heads.values())
-    return ", ".join(f"{name} ({shape})" for name, shape in zip(heads, shapes, strict=True))
+    shapes = {k: "x".join(map(str, v.shape[1:])) or "1" for k, v in heads.items() if v.numel()}
+    return ", ".join(f"{name} ({shape})" for name, shape in shapes.items())

@@ -1,11 +1,12 @@
 """TensorFlow's files: .keras, .h5 and SavedModel."""
 
-import io
 import json
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,8 +15,13 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import ModelError, require
+from deepxplore_py.models.backends.banners import without_banners
+from deepxplore_py.models.backends.signatures import in_order
+from deepxplore_py.models.backends.tensorflow import keras2
+from deepxplore_py.models.backends.tensorflow.calls import cast, refuse_lookups
 from deepxplore_py.models.backends.tensorflow.runtime import TensorFlowRuntime
 from deepxplore_py.models.backends.tensorflow.sites import tf
+from deepxplore_py.models.backends.tokens import may_be_tokens
 from deepxplore_py.models.loading.live import runtime_of
 from deepxplore_py.models.runtime import Runtime, Tracer, agree, reason
 from deepxplore_py.models.spec import ModelSpec
@@ -25,9 +31,9 @@ _STOCK_MODULE = re.compile(
     r"|initializers|layers|models|ops|quantizers|regularizers)(\.\w+)*"
 )
 _CARRIES_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
-_OLD_LAYERS = "_layer_checkpoint_dependencies"
 
 
+@without_banners()
 def load_keras(spec: ModelSpec, device: torch.device) -> Runtime:
     keras, path = require("keras", "tensorflow"), Path(spec.source)
     config, version = _read_config(path)
@@ -39,9 +45,11 @@ def load_keras(spec: ModelSpec, device: torch.device) -> Runtime:
         )
     try:
         with warnings.catch_warnings(action="ignore"), TemporaryDirectory() as folder:
-            if path.suffix == ".keras" and version.startswith("2"):
-                path = _upgraded(path, config, Path(folder) / path.name)
-            model = keras.models.load_model(path, compile=False, safe_mode=True)
+            if version.startswith("2"):
+                path = keras2.upgraded(path, config, Path(folder) / path.name)
+            model = keras.models.load_model(
+                path, keras2.CUSTOM_OBJECTS, compile=False, safe_mode=True
+            )
     except (TypeError, ValueError) as error:
         if not version.startswith("2"):
             raise
@@ -51,33 +59,6 @@ def load_keras(spec: ModelSpec, device: torch.device) -> Runtime:
             "call model.export('net'), and pass that folder."
         ) from error
     return runtime_of(model, device)
-
-
-def _upgraded(path: Path, config: Any, copy: Path) -> Path:
-    """A copy of a Keras 2 archive, with the names that Keras 3 looks for."""
-    for part in _dictionaries(config):
-        settings = part.get("config")
-        if "class_name" not in part or not isinstance(settings, dict):
-            continue
-        part["module"] = (part.get("module") or "keras").removeprefix("tf_")
-        shape = settings.pop("batch_input_shape", None)
-        if part["class_name"] == "InputLayer":
-            settings["batch_shape"] = shape
-        elif part["class_name"] == "BatchNormalization" and isinstance(settings["axis"], list):
-            (settings["axis"],) = settings["axis"]
-        elif part["class_name"] == "Functional":
-            part["module"] = "keras.src.models.functional"
-    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
-        weights = io.BytesIO(old.read("model.weights.h5"))
-        with require("h5py", "tensorflow").File(weights, "r+") as file:
-            groups: list[str] = []
-            file.visit(groups.append)
-            for name in reversed([name for name in groups if name.endswith(_OLD_LAYERS)]):
-                file.move(name, name.removesuffix(_OLD_LAYERS) + "layers")
-        new.writestr("model.weights.h5", weights.getvalue())
-        new.writestr("config.json", json.dumps(config))
-        new.writestr("metadata.json", old.read("metadata.json"))
-    return copy
 
 
 def _read_config(path: Path) -> tuple[Any, str]:
@@ -102,7 +83,7 @@ def _read_config(path: Path) -> tuple[Any, str]:
 
 def _foreign_parts(config: Any) -> Iterator[str]:
     """What in an architecture is more than Keras's own layers and their settings."""
-    for part in _dictionaries(config):
+    for part in keras2.dictionaries(config):
         kind, module = part.get("class_name"), part.get("module") or "keras"
         if kind in _CARRIES_CODE or not _STOCK_MODULE.fullmatch(str(module)):
             yield f"a {kind}"
@@ -110,16 +91,15 @@ def _foreign_parts(config: Any) -> Iterator[str]:
             yield "the path of a vocabulary"
 
 
-def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(config, dict):
-        yield config
-        config = list(config.values())
-    for part in config if isinstance(config, list) else ():
-        yield from _dictionaries(part)
-
-
+@without_banners()
 def load_saved_model(spec: ModelSpec, device: torch.device) -> Runtime:
-    loaded = tf.saved_model.load(spec.source)
+    try:
+        loaded = tf.saved_model.load(spec.source)
+    except AttributeError:
+        # Only Keras 2 can rebuild its optimisers. The serving graph in the same file needs none.
+        from tensorflow.python.saved_model import load_v1_in_v2
+
+        loaded = load_v1_in_v2.load(spec.source, tags=None)
     signatures = dict(loaded.signatures)
     if "serving_default" not in signatures and len(signatures) != 1:
         raise ModelError(
@@ -145,41 +125,41 @@ class SavedModelRuntime(TensorFlowRuntime):
         ((key, self._tensor),) = inputs.items()
         self._signature, dtype = signature, self._tensor.dtype
         batch, *shape = self._tensor.shape.as_list() if self._tensor.shape.rank else [None]
-        super().__init__(loaded, lambda x: signature(**{key: _cast(x, dtype)}), batch)
+        super().__init__(loaded, lambda x: in_order(signature(**{key: cast(x, dtype)})), batch)
         self.shape = tuple(shape) or None
         self.expect(dtype.as_numpy_dtype)
+        if may_be_tokens(self.shape) and (frozen := self._frozen):
+            refuse_lookups(frozen.call, self.batch, self.shape)
 
     def tracer(self, x: Tensor) -> Tracer | None:
         if not self._tensor.dtype.is_floating:
             return None
-        try:
-            frozen = self._frozen()
-            frozen.head = self.head
-            frozen.fit(x)
-            if agree(frozen.run(x), self.run(x)):
-                return frozen.tracer(x)
-        except Exception:
-            pass  # Not every graph can be frozen; the signature still gives gradients.
+        if frozen := self._frozen:
+            with suppress(Exception):  # The signature still gives gradients.
+                frozen.head = self.head
+                frozen.fit(x)
+                if agree(frozen.run(x), self.run(x)):
+                    return frozen.tracer(x)
         return super().tracer(x)
 
-    def _frozen(self) -> TensorFlowRuntime:
+    @cached_property
+    def _frozen(self) -> TensorFlowRuntime | None:
         from tensorflow.python.framework.convert_to_constants import (
             convert_variables_to_constants_v2,
         )
 
-        function = convert_variables_to_constants_v2(self._signature, lower_control_flow=False)
+        try:
+            function = convert_variables_to_constants_v2(self._signature, lower_control_flow=False)
+        except Exception:  # Not every graph can be frozen.
+            return None
         graph, names = function.graph.as_graph_def(), [output.name for output in function.outputs]
 
         for node in graph.node:  # A custom gradient cannot be imported; the plain one serves.
             node.attr.pop("_gradient_op_type", None)
 
         def call(x: Any) -> Any:
-            inputs = {function.inputs[0].name: _cast(x, self._tensor.dtype)}
+            inputs = {function.inputs[0].name: cast(x, self._tensor.dtype)}
             outputs = tf.graph_util.import_graph_def(graph, inputs, names)
             return tf.nest.pack_sequence_as(self._signature.structured_outputs, outputs)
 
         return TensorFlowRuntime(self.network, call, self.batch)
-
-
-def _cast(x: Any, dtype: Any) -> Any:
-    return tf.cast(x, dtype) if dtype.is_floating else tf.saturate_cast(tf.round(x), dtype)

@@ -10,6 +10,15 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import ModelError
+from deepxplore_py.models.backends.keras import only_input, output_names
+from deepxplore_py.models.backends.tensorflow.calls import (
+    Compiled,
+    cast,
+    from_torch,
+    refuse_lookups,
+    to_torch,
+    without_tf32,
+)
 from deepxplore_py.models.backends.tensorflow.sites import Site, find_sites, tf
 from deepxplore_py.models.base import Activations
 from deepxplore_py.models.layers import Call, map_layers, side_by_side
@@ -22,6 +31,7 @@ from deepxplore_py.models.runtime import (
     pick,
     reason,
 )
+from deepxplore_py.spaces import Space
 
 
 class TensorFlowRuntime(Runtime):
@@ -35,17 +45,11 @@ class TensorFlowRuntime(Runtime):
     def __init__(self, network: Any, call: Callable[[Any], Any], batch: int | None = None) -> None:
         self.network, self.call = network, call
         self._declared_batch = self.batch = batch
-        if tf.config.list_physical_devices("GPU"):
-            # TF32 keeps 10 bits, enough to flip a close label.
-            tf.config.experimental.enable_tensor_float_32_execution(False)
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        result = self.call(tf.convert_to_tensor(x.float().contiguous().cpu().numpy()))
-        parts = {
-            k: tf.cast(v, tf.float32) if v.dtype.is_floating else v
-            for k, v in named(result).items()
-        }
-        return {k: torch.as_tensor(v.numpy()) for k, v in parts.items() if v.dtype != tf.string}
+        with without_tf32():
+            result = self.call(from_torch(x))
+        return {name: to_torch(part) for name, part in named(result).items()}
 
     def fit(self, x: Tensor) -> None:
         self.batch = self._declared_batch
@@ -83,13 +87,20 @@ class KerasRuntime(TensorFlowRuntime):
 
     def __init__(self, model: Any, weights: Path | None = None) -> None:
         self._weights = weights
-        super().__init__(model, lambda x: model(x, training=False))
-        if inputs := getattr(model, "inputs", None):
-            if len(inputs) > 1:
-                raise ModelError(
-                    f"It takes {len(inputs)} inputs. Wrap it in a model that takes one."
-                )
-            self.shape = tuple(inputs[0].shape[1:])
+        declared = only_input(model)
+        self._dtype = dtype = tf.as_dtype(tf.float32 if declared is None else declared.dtype)
+        # Keras would cut off the fraction, and 51 / 255 * 255 lies just under 51.
+        super().__init__(
+            model, lambda x: model(x if dtype.is_floating else cast(x, dtype), training=False)
+        )
+        self._positions: dict[str, str] = {}
+        if declared is not None:
+            self.shape = tuple(declared.shape[1:])
+            self.expect(dtype.as_numpy_dtype)
+
+    def bind(self, space: Space) -> None:
+        if any(type(layer).__name__ == "Embedding" for layer in self.network._flatten_layers()):
+            refuse_lookups(self.call, None, self.shape or space.shape)
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
         if self._weights:
@@ -102,26 +113,23 @@ class KerasRuntime(TensorFlowRuntime):
                     "Build the network that they were saved from."
                 ) from error
             self._weights = None
-        return super().outputs(x)
+        outputs = super().outputs(x)
+        self._positions = dict(zip(output_names(self.network, [*outputs]), outputs, strict=True))
+        return {name: outputs[position] for name, position in self._positions.items()}
+
+    def fit(self, x: Tensor) -> None:
+        # A position also holds for a copy, whose layers Keras may have numbered otherwise.
+        self.head = self._positions.get(self.head or "", self.head)
+        super().fit(x)
+
+    def tracer(self, x: Tensor) -> Tracer | None:
+        return super().tracer(x) if self._dtype.is_floating else None
 
     def digest(self) -> str:
         digest = hashlib.sha256()
         for weight in self.network.get_weights():
             digest.update(weight.tobytes())
         return digest.hexdigest()
-
-
-class Compiled:
-    """A traced function from a batch, and any other tensors, to a list of batches."""
-
-    def __init__(self, function: Callable[..., Any], *inputs: Any) -> None:
-        # The lambda hides default arguments, which put every call on a slow path.
-        self._function = tf.function(lambda *args: function(*args)).get_concrete_function(*inputs)
-
-    def __call__(self, x: Tensor, *others: Any) -> list[Tensor]:
-        # Through NumPy, because a misaligned tensor through DLPack aborts TensorFlow.
-        results = self._function(tf.convert_to_tensor(x.contiguous().cpu().numpy()), *others)
-        return [torch.from_numpy(np.asarray(result.numpy())) for result in tf.nest.flatten(results)]
 
 
 class TensorFlowTracer(Tracer):
