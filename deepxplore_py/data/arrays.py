@@ -24,7 +24,7 @@ def check_form(shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise DataError(f"There are no inputs: the array has shape {shape}.")
 
 
-def check_finite(x: np.ndarray, index: np.ndarray, features: tuple[str, ...] = ()) -> None:
+def check_finite(x: np.ndarray, index: np.ndarray) -> None:
     if x.dtype.kind != "f":
         return
     for rows in batches(len(x), x[0].size):
@@ -32,9 +32,8 @@ def check_finite(x: np.ndarray, index: np.ndarray, features: tuple[str, ...] = (
         if not finite.all():
             place = tuple(np.argwhere(~finite)[0])
             value = "NaN" if np.isnan(x[rows][place]) else "an infinite value"
-            column = f" in column {features[place[1]]}" if features else ""
             raise DataError(
-                f"Input {index[rows][place[0]]} has {value}{column}. Fill it in or drop the input."
+                f"Input {index[rows][place[0]]} has {value}. Fill it in or drop the input."
             )
 
 

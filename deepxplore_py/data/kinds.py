@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deepxplore_py.batching import batches
 from deepxplore_py.data import arrays
+from deepxplore_py.data.text import listing
 from deepxplore_py.errors import DataError, UsageError
 from deepxplore_py.spaces import LEVELS, Images, Signals, Space, Table
 
@@ -20,7 +22,10 @@ class Given:
     """An array, with what its source says of it."""
 
     x: np.ndarray
-    features: tuple[str, ...]
+    index: np.ndarray
+    """Each input's position in the source."""
+    table: Table | None
+    """Its columns, if the source names them."""
     from_torch: bool
     time_axis: int | None = None
 
@@ -38,12 +43,15 @@ def parse_space(text: str) -> tuple[str, int | None]:
 
 
 def place(given: Given, kind: str | None) -> Placed:
+    if given.x.ndim == 2 and kind in (None, Table.kind):
+        return _table(given)
+    if given.table and given.table.text:
+        raise DataError(f"The inputs have columns of text, so they are no {kind}s.")
+    arrays.check_finite(given.x, given.index)
     return _READERS[kind or _evident(given.x)](given)
 
 
 def _evident(x: np.ndarray) -> str:
-    if x.ndim == 2:
-        return Table.kind
     sides = [n for n in x.shape[1:] if n > 1]
     sample = x[: max(_SAMPLE // x[0].size, 1)]
     narrow = x.ndim == 3 and min(x.shape[1:]) < _NARROW <= max(x.shape[1:])
@@ -74,7 +82,20 @@ def _images(given: Given) -> Placed:
 def _table(given: Given) -> Placed:
     if given.x.ndim != 2:
         raise DataError(f"The inputs have shape {given.x.shape}. Give a table as (N, features).")
-    return given.x, Table(shape=given.x.shape[1:], names=given.features), ()
+    x, width = given.x, given.x.shape[1]
+    table = given.table or Table(shape=(width,), names=tuple(f"x{n}" for n in range(width)))
+    gaps = np.zeros(width, int)
+    for rows in batches(len(x), width) if x.dtype.kind == "f" else ():
+        gaps += np.isnan(x[rows]).sum(0)
+        for row, column in np.argwhere(np.isinf(x[rows]))[:1]:
+            raise DataError(
+                f"Input {given.index[rows][row]} has an infinite value in column "
+                f"{table.names[column]}. Correct it or drop the input."
+            )
+    if not gaps.any():
+        return x, table, ()
+    counts = listing([f"{gaps[c]:,} in {table.names[c]}" for c in np.flatnonzero(gaps)])
+    return x, table, (f"Some values are missing, and stay so: {counts}.",)
 
 
 def _signals(given: Given) -> Placed:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
 
+from deepxplore_py import spaces
 from deepxplore_py.data import arrays, folders, images, kinds
 from deepxplore_py.data.archives import Member, map_npy, open_npz
 from deepxplore_py.data.dataset import Dataset
@@ -21,11 +23,12 @@ from deepxplore_py.data.labels import (
     read_classes,
     with_classes,
 )
-from deepxplore_py.data.tables import Table
+from deepxplore_py.data.tables import PARQUET_SUFFIXES, TEXT_SUFFIXES, Table, is_frame
 from deepxplore_py.data.text import expanded
+from deepxplore_py.data.writing import SCHEMA
 from deepxplore_py.defaults import DEMO_DIGITS
 from deepxplore_py.errors import DataError, UsageError
-from deepxplore_py.spaces import Images
+from deepxplore_py.spaces.table import Column
 
 DataSource: TypeAlias = str | os.PathLike[str] | np.ndarray | Tensor | tuple[Any, Any] | Dataset
 
@@ -39,6 +42,7 @@ class _Request:
     size: images.Size | None
     classes: Classes | None
     label_column: str | None
+    id_columns: Sequence[str] | None
     split: str
     space: str | None
     time_axis: int | None
@@ -52,18 +56,20 @@ def load_data(
     size: images.SizeSource | None = None,
     classes: ClassSource | None = None,
     label_column: str | None = None,
+    id_columns: Sequence[str] | None = None,
     space: str | None = None,
     split: Literal["train", "test"] = "test",
 ) -> Dataset:
-    """Read inputs from a folder of images, an .npz, .npy or CSV file, an array, or (x, y).
+    """Read inputs from a folder of images, a file, an array, a data frame, or (x, y).
 
     Args:
         count: Take a class-balanced sample of this many, drawn by `seed`.
         size: Bring images to this size: 224, or "100x200" (height first).
         classes: The models' class names in order, or a text or JSON file of them.
-        label_column: The CSV column that holds the labels, or "none".
+        label_column: The column of a table that holds the labels, or "none".
+        id_columns: The columns of a table to leave out. By default, those that look like ids.
         space: "image", "table" or "signal", for an array whose shape and values leave doubt.
-        split: Which to read from an .npz that has both x_train and x_test.
+        split: Which to read from a folder or an .npz that has both training and test inputs.
     """
     if count is not None and count < 1:
         raise UsageError(f"Cannot take a sample of {count} inputs. Ask for at least 1.")
@@ -75,6 +81,7 @@ def load_data(
         None if size is None else images.parse_size(size),
         None if classes is None else read_classes(classes),
         label_column,
+        [id_columns] if isinstance(id_columns, str) else id_columns,
         split,
         *((None, None) if space is None else kinds.parse_space(space)),
     )
@@ -95,13 +102,10 @@ def _read(source: DataSource, request: _Request) -> Dataset:
         path = DEMO_DIGITS_FILE if source == DEMO_DIGITS else expanded(source)
         return replace(_from_path(path, request), source=str(path.resolve()))
     x, y = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
-    return _from_arrays(
-        _to_numpy(x),
-        None if y is None else _to_numpy(y),
-        request,
-        features=getattr(x, "columns", None),
-        from_torch=isinstance(x, Tensor),
-    )
+    y = None if y is None else _to_numpy(y)
+    if is_frame(x):
+        return _from_table(x, y, request)
+    return _from_arrays(_to_numpy(x), y, request, from_torch=isinstance(x, Tensor))
 
 
 def _to_numpy(value: Any) -> np.ndarray:
@@ -109,11 +113,12 @@ def _to_numpy(value: Any) -> np.ndarray:
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     try:
         array = np.asarray(value)
-        if array.dtype == object and array.shape[1:] > (1,):  # A data frame of mixed types.
+        if array.dtype == object and array.shape[1:] > (1,):  # Numbers of mixed types.
             array = array.astype(np.float64)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(
-            f"The inputs do not form one array of numbers ({error}). Give an array, or (x, y)."
+            f"The inputs do not form one array of numbers ({error}). "
+            "Give an array, a data frame, or (x, y)."
         ) from error
     if array.ndim == 0:
         raise DataError(
@@ -133,18 +138,23 @@ def _from_path(path: Path, request: _Request) -> Dataset:
         return _from_folder(path, request)
     if not path.is_file():
         raise DataError(f"{path} is not a regular file. Save the inputs to one first.")
-    if suffix in (".csv", ".tsv", ".txt"):
-        table = Table(path, request.label_column)
-        data = _from_arrays(table, table.labels, request, features=table.features)
-        return replace(data, notes=(*table.notes, *data.notes))
+    if suffix in TEXT_SUFFIXES + PARQUET_SUFFIXES:
+        return _from_table(path, None, request)
     if suffix == ".npz":
         return _from_npz(path, request)
     if suffix == ".npy":
         return _from_arrays(map_npy(path), None, request)
     raise DataError(
         f"{path} is not a kind of file that inputs are read from. "
-        "Give a folder of images, or an .npz, .npy or .csv file."
+        "Give a folder of images, or an .npz, .npy, .csv or .parquet file."
     )
+
+
+def _from_table(source: Any, y: np.ndarray | None, request: _Request) -> Dataset:
+    label_column = request.label_column or (None if y is None else "none")
+    table = Table(source, label_column, request.id_columns)
+    data = _from_arrays(table, table.labels if y is None else y, request, table=table.space)
+    return replace(data, notes=(*table.notes, *data.notes))
 
 
 def _from_folder(root: Path, request: _Request) -> Dataset:
@@ -153,17 +163,19 @@ def _from_folder(root: Path, request: _Request) -> Dataset:
     files = tuple(folder.files[position] for position in index)
     x, notes = folders.read_images([root / name for name in files], request.size)
     notes = (*folder.notes, *notes)
-    return Dataset(x=x, space=Images.of(x), index=index, files=files, notes=notes, **fields)
+    return Dataset(x=x, space=spaces.Images.of(x), index=index, files=files, notes=notes, **fields)
 
 
 def _from_npz(path: Path, request: _Request) -> Dataset:
     with open_npz(path) as archive:
         name, names = archive.inputs_name(request.split), archive.read("class_names")
+        member = archive.member(name)
+        table = _stored_table(member.shape, archive.read("feature_names"), archive.read(SCHEMA))
         data = _from_arrays(
-            archive.member(name),
+            member,
             archive.labels(name),
             request,
-            features=archive.read("feature_names"),
+            table=table,
             class_names=() if names is None else names.ravel().astype(str).tolist(),
         )
     notes = () if name == "x" else (f"The inputs are the array {name} of {path.name}.",)
@@ -175,7 +187,7 @@ def _from_arrays(
     y: np.ndarray | None,
     request: _Request,
     *,
-    features: Any = None,
+    table: spaces.Table | None = None,
     class_names: Sequence[str] = (),
     from_torch: bool = False,
 ) -> Dataset:
@@ -185,9 +197,9 @@ def _from_arrays(
         raise DataError(f"There are {total:,} inputs but {len(y):,} labels. Give one for each.")
     index, fields = _sample(total, y, request, class_names)
     x = source[slice(None) if len(index) == total else index]
-    names = _feature_names(features, x.shape[1]) if x.ndim == 2 else ()
-    arrays.check_finite(x, index, names)
-    given = kinds.Given(x=x, features=names, from_torch=from_torch, time_axis=request.time_axis)
+    given = kinds.Given(
+        x=x, index=index, table=table, from_torch=from_torch, time_axis=request.time_axis
+    )
     x, space, notes = kinds.place(given, request.space)
     return Dataset(x=x, space=space, index=index, notes=notes, **fields)
 
@@ -205,12 +217,16 @@ def _sample(
     }
 
 
-def _feature_names(names: Any, width: int) -> tuple[str, ...]:
-    if names is None:
-        return tuple(f"x{column}" for column in range(width))
-    if np.size(names) != width:
-        raise DataError(f"There are {width:,} columns but {np.size(names):,} feature names.")
-    return tuple(np.ravel(names).astype(str).tolist())
+def _stored_table(
+    shape: tuple[int, ...], names: np.ndarray | None, schema: np.ndarray | None
+) -> spaces.Table | None:
+    if names is None or len(shape) != 2:
+        return None
+    if names.size != shape[1]:
+        raise DataError(f"There are {shape[1]:,} columns but {names.size:,} feature names.")
+    columns = () if schema is None else msgspec.json.decode(str(schema[0]), type=tuple[Column, ...])
+    features = tuple(names.ravel().astype(str).tolist())
+    return spaces.Table(shape=shape[1:], names=features, columns=columns)
 
 
 def _resized(data: Dataset, size: images.Size | None) -> Dataset:
@@ -220,4 +236,4 @@ def _resized(data: Dataset, size: images.Size | None) -> Dataset:
         raise UsageError(f"--size resizes images, but these inputs are {data.space}. Leave it out.")
     note = images.resize_note(len(data), size)
     x = images.resize(data.x, size)
-    return replace(data, x=x, space=Images.of(x), notes=(*data.notes, note))
+    return replace(data, x=x, space=spaces.Images.of(x), notes=(*data.notes, note))

@@ -5,9 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from deepxplore_py.data import Dataset
+from deepxplore_py.data.dataset import Dataset
+from deepxplore_py.spaces import Table
+
+SCHEMA = "feature_schema"
+"""The array of an .npz that holds, as JSON, the types and categories of a table's columns."""
 
 # Where the semicolon separates cells, what follows one starts a cell too.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[-=+@])")
@@ -31,5 +36,7 @@ def write_npz(path: Path, data: Dataset, **more: np.ndarray) -> None:
     names = {"class_names": data.class_names, "feature_names": data.features}
     arrays = {"x": data.x, "y": data.y, **more}
     arrays |= {key: np.array(value) for key, value in names.items() if value}
+    if isinstance(data.space, Table) and data.space.columns:
+        arrays[SCHEMA] = np.array(msgspec.json.encode(data.space.columns).decode())
     with path.open("xb") as file:
         np.savez_compressed(file, **arrays)  # type: ignore[arg-type]

@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -40,7 +39,7 @@ def table(seed=0):
         "ratio": rng.random(6),
         "free": rng.normal(size=6),
     }
-    return replace(load_data(np.column_stack(list(columns.values()))), features=tuple(columns))
+    return load_data(pandas.DataFrame(columns), id_columns=[])
 
 
 def load(folder, text, data):

@@ -87,7 +87,7 @@ def test_arrays_can_be_resized_but_tables_cannot():
     data = load_data(np.full((2, 8, 8, 3), (10, 20, 30), np.uint8), size="4x6")
     assert data.shape == (3, 4, 6)
     assert (data.x == (10, 20, 30)).all()
-    with pytest.raises(UsageError, match="feature rows"):
+    with pytest.raises(UsageError, match="rows of 5 features"):
         load_data(np.zeros((2, 5)), size=4)
 
 

@@ -68,7 +68,7 @@ def test_guessed_labels_are_dropped_when_classes_are_missing():
 
 
 @pytest.mark.parametrize(
-    ("labels", "message"), [((1, 2), "1 to 2"), ((-1, 1), "-1 to 1"), ((0.5, 1), "regression")]
+    ("labels", "message"), [((1, 2), "1 to 2"), ((-1, 1), "-1 to 1"), ((0.5, 1), "--task")]
 )
 def test_labels_that_are_not_the_models_classes_are_refused(labels, message):
     with pytest.raises(DataError, match=message):

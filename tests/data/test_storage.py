@@ -21,15 +21,14 @@ INPUTS = [
 
 @pytest.mark.parametrize(("x", "suffix"), INPUTS)
 def test_an_input_comes_back_bit_for_bit(tmp_path, x, suffix):
-    path = save_input(tmp_path / "linf-0.1", x)
-    assert path.name == f"linf-0.1{suffix}"
+    save_input(path := tmp_path / f"linf-0.1{suffix}", x)
     assert load_input(path).dtype == x.dtype
     assert np.array_equal(load_input(path), x)
 
 
-@pytest.mark.parametrize("x", [INPUTS[0][0], INPUTS[3][0]], ids=["png", "npz"])
-def test_damage_never_gives_another_input(tmp_path, x):
-    path = save_input(tmp_path / "a", x)
+@pytest.mark.parametrize(("x", "suffix"), [INPUTS[0], INPUTS[3]], ids=["png", "npz"])
+def test_damage_never_gives_another_input(tmp_path, x, suffix):
+    save_input(path := tmp_path / f"a{suffix}", x)
     content = path.read_bytes()
     for position, byte in enumerate(content):
         for rest in (b"", bytes([byte ^ 0x11]) + content[position + 1 :]):
@@ -49,12 +48,14 @@ def test_a_missing_file_is_named(tmp_path, name):
 @given(arrays(np.uint8, st.tuples(st.integers(1, 9), st.integers(1, 9), st.sampled_from([1, 3]))))
 def test_pillow_reads_the_pictures(tmp_path_factory, x):
     x = x.transpose(1, 0, 2)  # Findings come as views of channels-first batches.
-    with Image.open(save_input(tmp_path_factory.getbasetemp() / "picture", x)) as image:
+    save_input(path := tmp_path_factory.getbasetemp() / "picture.png", x)
+    with Image.open(path) as image:
         assert np.array_equal(np.atleast_3d(image), x)
 
 
 def test_a_link_in_the_way_is_replaced_and_not_followed(tmp_path):
     (other := tmp_path / "other").write_text("kept")
     (tmp_path / "a.png").symlink_to(other)
-    assert np.array_equal(load_input(save_input(tmp_path / "a", PIXELS[..., :3])), PIXELS[..., :3])
+    save_input(tmp_path / "a.png", PIXELS[..., :3])
+    assert np.array_equal(load_input(tmp_path / "a.png"), PIXELS[..., :3])
     assert other.read_text() == "kept"

@@ -46,12 +46,10 @@ def test_a_table_is_the_same_however_it_was_saved(read, form):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\n1,2\n\n3,\n", "row 4, column b: the value is missing"),
-        ("a,b\n1,NaN\n", "row 2, column b: the value is missing"),
-        ("a,b\n1,1e999\n", "row 2, column b: '1e999' is not a number"),
+        ("a,b\n1,2\n\n3,-inf\n", "row 4, column b: '-inf' is not a finite number"),
+        ("a,b\n1,1e999\n", "row 2, column b: '1e999' is not a finite number"),
         ("a,b\n1,2\n1_0,2\n", "row 3, column a: '1_0' is not a number"),
         ("a,b\nkg,m\n1,2\n", "row 2, column a: 'kg' is not a number"),
-        ("?,2,3\n1,2,3\n", "row 1, column x0: the value is missing"),
         ("a,b\n1,2\n3\n", "row 3, column b: the row ends early"),
         ("a,b\n1,2,5\n", "row 2 has a value outside"),
         ("a\n1,5\n2,5\n", "row 2 has a value outside"),
@@ -72,10 +70,14 @@ def test_a_bad_or_ambiguous_table_is_refused_with_the_place(read, text, message)
         read(text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_other_encodings_are_refused(read, encoding):
-    with pytest.raises(DataError, match="not UTF-8"):
-        read("größe,b\n1,2\n", encoding)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "cp1252"])
+def test_text_is_the_same_in_each_encoding(read, encoding):
+    data = read("größe;ville\n1;Sète\n2;Århus €\n", encoding)
+    assert data.space.frame(data.x).to_dict("list") == {
+        "größe": [1, 2],
+        "ville": ["Sète", "Århus €"],
+    }
+    assert any("Windows-1252" in note for note in data.notes) == (encoding == "cp1252")
 
 
 def test_a_table_needs_no_header(read):
@@ -123,7 +125,7 @@ def test_a_copy_lacks_only_the_rows_named(tmp_path):
 def test_every_float_survives_either_decimal_mark(value):
     for mark in ".,":
         cell = repr(value).replace(".", mark)
-        assert numbers.parse_row([cell], mark) == [numbers.parse(cell, mark)] == [value]
+        assert numbers.Cells([[cell]]).numbers(mark).tolist() == [[value]]
 
 
 def test_real_features_survive_a_spreadsheet(read, data_dir):
