@@ -130,10 +130,13 @@ class _Matcher:
         return found
 
     def _forget(self, segment: Segment, cut: int) -> None:
-        for step in self.pair.steps(segment)[1]:
-            for tensor in step.outputs:
-                if tensor >= cut and tensor in self.matches:
-                    del self.matches[tensor], self.links[tensor]
+        """Drop the false links that a segment passes over."""
+        over = [i for step in self.pair.steps(segment)[1] for i in step.outputs]
+        over = [i for i in over if i >= cut and i in self.matches]
+        false = {self.links[i].theirs for i in over if self.matches[i].doubted or i == over[-1]}
+        for tensor in over:
+            if self.links[tensor].theirs in false:
+                del self.matches[tensor], self.links[tensor]
 
     def _relinked(self, tensor: int, found: Match) -> Match | None:
         """A match that passes if the last start stands for a neighbour of its present link.
@@ -257,9 +260,10 @@ def _explains(longer: Match, shorter: Match | None) -> bool:
     """Whether a segment that ignores some links shows them to be false."""
     if shorter is None:
         return True
-    closer = longer.error.within_range <= 1.5 * shorter.error.within_range
-    unsure = longer.error.saturation > 0 and not shorter.error.passes
-    return longer.error.is_usual or (longer.error.passes and (closer or unsure))
+    own, least = longer.error, shorter.error.within_range
+    # If the shorter one fails, an error that is merely the same shows nothing.
+    closer = own.within_range <= (1.5 if shorter.error.passes else 0.5) * least
+    return own.is_usual or (own.passes and closer)
 
 
 def correlation(a: Tensor, b: Tensor) -> float:

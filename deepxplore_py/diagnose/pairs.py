@@ -15,6 +15,8 @@ from deepxplore_py.diagnose.rounding import power
 
 MARGIN = 8.0
 """How many times its expected power an error may have. Rounding varies less than that."""
+OVERSHOOT = 1 / 8
+"""By what share of a calibrated range the values that are cut usually exceed it."""
 FLOAT32_ERROR = 1e-10
 """The share of a signal's power below which no error needs explaining."""
 
@@ -48,7 +50,7 @@ class Error:
     noise: float
     """What rounding is expected to add."""
     saturation: float = 0.0
-    """What cutting to a range within the segment may add."""
+    """What it adds if each value that was cut on the way lay a whole range further out."""
     margin: float = MARGIN
 
     @property
@@ -56,8 +58,16 @@ class Error:
         return max(self.margin * self.noise, FLOAT32_ERROR * self.signal, 1e-60)
 
     @property
+    def explained(self) -> float:
+        return self.allowed + self.saturation * OVERSHOOT**2
+
+    @property
     def passes(self) -> bool:
-        return self.within_range <= self.allowed + self.saturation
+        return self.within_range <= self.explained
+
+    @property
+    def may_be_saturation(self) -> bool:
+        return self.within_range <= self.allowed + self.margin * self.saturation
 
     @property
     def is_usual(self) -> bool:

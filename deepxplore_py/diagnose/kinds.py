@@ -1,0 +1,256 @@
+"""The kind of a fault, from where it is and from the pattern of its error."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations, product
+
+import torch
+from torch import Tensor
+
+from deepxplore_py.diagnose.departures import Departure
+from deepxplore_py.diagnose.matching import correlation
+from deepxplore_py.diagnose.pairs import Pair, Segment, row_errors
+from deepxplore_py.diagnose.program import Values, depth
+from deepxplore_py.diagnose.result import Kind
+from deepxplore_py.diagnose.rounding import power
+
+UNEXPLAINED = 0.002
+"""The share of an error that may remain, beyond rounding, once a pattern is taken out of it."""
+MOST_VALUES = 2**18
+
+
+def classify(pair: Pair, segment: Segment, values: Values) -> Departure:
+    """`values` holds the candidate's tensors on some inputs."""
+    view = _View(pair, segment, values)
+    tests = (view.infinite, view.input, view.clipped, view.wrapped, view.output, view.padding)
+    for test in (*tests, view.affine, view.curve, view.rearranged):
+        if found := test():
+            return found
+    return view.otherwise()
+
+
+class _View:
+    """Each test gives a departure if its pattern explains the error."""
+
+    def __init__(self, pair: Pair, segment: Segment, values: Values) -> None:
+        self.pair, self.segment, self.baseline = pair, segment, pair.baseline
+        self.theirs = pair.replay(segment, values)
+        self.error = pair.measure(segment, values, self.theirs)
+        self.steps, self.own_steps = pair.steps(segment)
+        self.low, self.high = pair.limits(segment.link)
+        self.raw, self.got = pair.sides(segment, values, self.theirs)
+        self.expected = self.raw.clamp(self.low, self.high)
+        self.weighted = any(step.weighted for step in self.steps + self.own_steps)
+        self.roles = {step.role for step in self.steps + self.own_steps}
+        total = self.error.within_range
+        self.slack = min(max(3 * self.error.noise, UNEXPLAINED * total), 0.3 * total)
+
+    def found(self, kind: Kind, pattern: str, **facts: bool) -> Departure:
+        return Departure(self.segment, self.error, kind, pattern, **facts)
+
+    def fits(self, guess: Tensor, got: Tensor | None = None) -> bool:
+        return float(row_errors(guess, self.got if got is None else got).mean()) <= self.slack
+
+    def infinite(self) -> Departure | None:
+        if math.isfinite(self.error.raw):
+            return None
+        peak = float(self.raw.nan_to_num(0, 0, 0).abs().max())
+        return self.found(
+            "overflow", f"It gives infinity or NaN where the baseline reaches {peak:.3g}."
+        )
+
+    def input(self) -> Departure | None:
+        programs = self.pair.candidate, self.baseline
+        if any(depth(p.between([0], [self.segment.link[i]])) for i, p in enumerate(programs)):
+            return None
+        for axis in self._axes():
+            if self.got.shape[axis] == 3 and self.fits(self.expected.flip(axis)):
+                return self.found("preprocessing", "Its colour channels are in the opposite order.")
+        got, expected = (f"{x.min():.3g} to {x.max():.3g}" for x in (self.got, self.expected))
+        if self.affine() or got != expected:
+            pattern = f"Its first layer gets values from {got}, and the baseline's from {expected}."
+        else:
+            pattern = "Its first layer gets other values, as from another size, crop or order."
+        return self.found("preprocessing", pattern)
+
+    def clipped(self) -> Departure | None:
+        low, high = float(self.got.min()), float(self.got.max())
+        if low < high and self.fits(self.expected.clamp(low, high)):
+            top, bottom = float(self.raw.max()), float(self.raw.min())
+            if self.fits(self.expected.clamp(max=high)):
+                pattern = f"It cuts values off at {high:.4g}, where the baseline reaches {top:.4g}."
+            elif low == 0:
+                return self.found("activation", "It sets negative values to zero, as a ReLU does.")
+            else:
+                pattern = f"It cuts values off at {low:.4g}, where the baseline gives {bottom:.4g}."
+            return self.found("clipping or saturation", pattern)
+        low, high = float(self.expected.min()), float(self.expected.max())
+        if low < high and self.fits(self.expected, self.got.clamp(low, high)):
+            end = low if self.fits(self.expected, self.got.clamp(min=low)) else high
+            return self.found("activation", f"The baseline's values stop at {end:.4g}, its do not.")
+        return None
+
+    def wrapped(self) -> Departure | None:
+        flipped = self.got * self.expected < 0
+        flipped &= (self.got - self.expected).square() > 10 * self.error.allowed
+        if not flipped.any() or not self.fits(self.expected.where(~flipped, self.got)):
+            return None
+        if (least := float(self.expected[flipped].abs().min())) < power(self.expected) ** 0.5:
+            return None
+        return self.found("overflow", f"Values beyond {least:.4g} wrap around to the other sign.")
+
+    def output(self) -> Departure | None:
+        end = self.segment.link.theirs
+        after = self.baseline.between([end], self.baseline.outputs)
+        if any(step.role not in ("move", "cast", "softmax") for step in after):
+            return None
+        got, expected = self.got.flatten(1), self.expected.flatten(1)
+        if self.fits(expected.sort(1).values, got.sort(1).values):
+            return self.found("output", "It gives the same outputs in another order.")
+        twice = [expected.softmax(1), expected.softmax(1).softmax(1), expected.log_softmax(1)]
+        if any(self.fits(guess, got) for guess in twice):
+            return self.found(
+                "output",
+                "It applies a softmax once too often, so its highest output averages "
+                f"{got.amax(1).mean():.2f} where the baseline's averages "
+                f"{expected.amax(1).mean():.2f}.",
+            )
+        if self.weighted or any(step.role == "scale" for step in self.steps):
+            return None
+        return self.found("output", "It treats the last layer's results in another way.")
+
+    def padding(self) -> Departure | None:
+        if not any(s.role == "window" or "conv" in s.operation.kind.lower() for s in self.steps):
+            return None
+        axes = self._axes()
+        planes = list(zip(axes, axes[1:], strict=False)) if len(axes) > 2 else [(a,) for a in axes]
+        for plane, width in product(planes, (1, 2, 3)):
+            if self._fits_inside(self.expected, plane, width):
+                return self.found("padding", "Its error lies at the border, and not inside.")
+        first = self.steps[0].inputs[0]
+        given = self.theirs[first]
+        own = [axis for axis in range(1, given.ndim) if given.shape[axis] > 2]
+        count = len(planes[0]) if planes else 0
+        for moved, shift in product(combinations(own, count) if count else (), (1, -1)):
+            shifted = given.roll([shift] * count, moved)
+            guess = self._with({first: shifted})
+            if any(self._fits_inside(guess, plane, w) for plane in planes for w in (1, 2)):
+                return self.found("padding", "Its windows lie one position to the side.")
+        return None
+
+    def affine(self) -> Departure | None:
+        """Each channel has a gain and a shift of its own."""
+        ends = [self.expected.min(), self.expected.max(), self.got.min(), self.got.max()]
+        free = ~torch.isin(self.expected, torch.stack(ends[:2]))
+        free &= ~torch.isin(self.got, torch.stack(ends[2:]))
+        for axis in self._axes() or [0]:
+            x, y, used = (
+                (t.movedim(axis, 0) if axis else t[None]).flatten(1).double()
+                for t in (self.expected, self.got, free)
+            )
+            count = used.sum(1, keepdim=True)
+            x0, y0 = ((t * used).sum(1, keepdim=True) / count.clamp_min(1) for t in (x, y))
+            dx, dy = (x - x0) * used, (y - y0) * used
+            spread = dx.square().sum(1, keepdim=True)
+            gain = (dx * dy).sum(1, keepdim=True) / spread.clamp_min(1e-300)
+            residual = (dy - gain * dx).square().sum() / (count - 2).clamp_min(0).sum()
+            before = ((y - x) * used).square().sum() / count.sum()
+            if not residual <= min(self.slack, 0.3 * float(before)) or count.max() < 6:
+                continue
+            # How well each gain is known, given the noise.
+            doubt = 4 * (max(float(residual), self.error.noise) / spread).sqrt()
+            sure = (count >= 6) & (spread > 0)
+            if sure.any():
+                return self._gains(gain[sure], doubt[sure], (y0 - gain * x0)[sure], y0[sure])
+        return None
+
+    def _gains(self, gain: Tensor, doubt: Tensor, shift: Tensor, level: Tensor) -> Departure:
+        above, below = int((gain - 1 > doubt).sum()), int((1 - gain > doubt).sum())
+        if above + below <= 0.1 * len(gain):
+            own = [c.flatten() for s in self.steps for c in self.baseline.operands(s).values()]
+            lost = any(c.shape == shift.shape and correlation(c, -shift) > 0.99 for c in own)
+            pattern = "It lacks its bias." if lost else "Each channel is shifted, as by another bias."
+            return self.found("weights or layout", pattern, trainable=not lost)
+        usual = float(gain.median())
+        if ((gain - usual).abs() <= doubt + 0.02 * abs(usual - 1)).float().mean() >= 0.9:
+            return self.found("scale or epsilon", f"Its values are {usual:.6g} times as large.")
+        span = f"Each channel is scaled, by {gain.min():.6g} to {gain.max():.6g}"
+        if not (above and below) and len(gain) >= 4:
+            return self.found("scale or epsilon", f"{span}, as another epsilon would do.")
+        is_gain = power(shift.float()) <= max(self.slack, 1e-3 * power(level.float()))
+        return self.found("scale or epsilon", f"{span}.", trainable=True, is_gain=is_gain)
+
+    def curve(self) -> Departure | None:
+        """Each value is another function of one value that the baseline has on the way."""
+        for tensor, stored in self.theirs.items():
+            if stored.numel() != self.theirs[self.segment.link.theirs].numel():
+                continue
+            x = self.baseline.real(tensor, stored).flatten()[:MOST_VALUES]
+            x, order = x.sort()
+            errors = (self.got - self.expected).flatten()[:MOST_VALUES][order]
+            if len(x) >= 64 and power(errors.diff()) / 2 <= max(self.slack, 0.02 * power(errors)):
+                at = int(errors.abs().argmax())
+                got, expected = (t.flatten()[order[at]] for t in (self.got, self.expected))
+                return self.found(
+                    "activation",
+                    f"It applies another function to each value: from {x[at]:.4g} it makes "
+                    f"{got:.4g}, and the baseline makes {expected:.4g}.",
+                )
+        return None
+
+    def rearranged(self) -> Departure | None:
+        for step in (step for step in self.steps if step.weighted):
+            operands = self.baseline.operands(step)
+            for position, weights in operands.items():
+                for how, other in _arrangements(weights):
+                    given = {i: self.theirs[i] for i in step.inputs}
+                    kernel = step.operation.bind(operands | {position: other.contiguous()})
+                    self.baseline.call(step, given, kernel)
+                    if self.fits(self._with(given)):
+                        return self.found("weights or layout", f"Its weights are {how}.")
+        return None
+
+    def otherwise(self) -> Departure:
+        if self.weighted:
+            pattern = "It acts as if it had other weights, or had them in another order."
+            return self.found("weights or layout", pattern, trainable=True)
+        theirs, ours = (
+            ", ".join(s.operation.kind for s in side if s.role not in ("move", "cast")) or "nothing"
+            for side in (self.steps, self.own_steps)
+        )
+        kinds: dict[str, Kind] = {
+            "window": "padding",
+            "scale": "scale or epsilon",
+            "activation": "activation",
+            "clip": "clipping or saturation",
+        }
+        kind = next((kinds[role] for role in kinds if role in self.roles), "weights or layout")
+        return self.found(kind, f"There it applies {ours}, and the baseline applies {theirs}.")
+
+    def _axes(self) -> list[int]:
+        return [axis for axis in range(1, self.got.ndim) if self.got.shape[axis] > 1]
+
+    def _with(self, changed: Values) -> Tensor:
+        """What the baseline gives if some of its tensors are changed."""
+        end = self.segment.link.theirs
+        given = {start.theirs: self.theirs[start.theirs] for start in self.segment.starts} | changed
+        result = self.baseline.real(end, self.baseline.run(given, [end])[end])
+        return result.clamp(self.low, self.high)
+
+    def _fits_inside(self, guess: Tensor, plane: tuple[int, ...], width: int) -> bool:
+        errors = self.got - guess
+        for axis in plane:
+            if errors.shape[axis] <= 2 * width:
+                return False
+            errors = errors.narrow(axis, width, errors.shape[axis] - 2 * width)
+        return power(errors) <= self.slack
+
+
+def _arrangements(weights: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """The mix-ups that leave weights of the same shape."""
+    for a, b in combinations(range(weights.ndim), 2):
+        if weights.shape[a] == weights.shape[b] > 1:
+            yield "transposed", weights.transpose(a, b)
+            yield "mirrored", weights.flip(a, b)
+    if weights.ndim == 2 and min(weights.shape) > 1:
+        yield "stored by columns and read by rows", weights.T.reshape(weights.shape)
