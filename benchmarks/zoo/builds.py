@@ -81,7 +81,9 @@ def catalogue(seed: int = 0) -> list[Build]:
     for net, faults in FAULTY.items():
         for fault in faults.split():
             form = str(rng.choice(["float", "fp16", "int8"], p=[0.35, 0.2, 0.45]))
-            rows.append((net, "float" if fault in FINE else "int8" if fault == "range" else form, fault))
+            rows.append(
+                (net, "float" if fault in FINE else "int8" if fault == "range" else form, fault)
+            )
     builds = []
     for number, (net, form, fault) in enumerate(rows):
         from_file = net == "lenet5" or (rng.random() < 0.25 and net != "resnet8")

@@ -37,7 +37,7 @@ def failing(pair: Pair, matching: Matching) -> list[Match]:
         joined = set(starts)
         for later in matching.matches:
             own = later.segment
-            if run.isdisjoint(start.ours for start in own.starts):
+            if run.isdisjoint(i for step in pair.steps(own)[1] for i in step.inputs):
                 continue
             if any(step.weighted for side in pair.steps(own) for step in side):
                 break
@@ -46,7 +46,9 @@ def failing(pair: Pair, matching: Matching) -> list[Match]:
             if not later.error.passes:
                 link, joined = own.link, set(starts)
         end, segment = link.ours, Segment(link, tuple(sorted(joined, key=lambda s: s.ours)))
-        error = first.error if link == first.segment.link else pair.measure(segment, matching.values)
+        error = (
+            first.error if link == first.segment.link else pair.measure(segment, matching.values)
+        )
         if not error.may_be_saturation:
             found.append(Match(segment, error))
     return found

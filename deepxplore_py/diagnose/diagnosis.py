@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count
 
@@ -15,7 +16,7 @@ from deepxplore_py.diagnose import heads, screening, versions, waking
 from deepxplore_py.diagnose.answers import by_answers
 from deepxplore_py.diagnose.departures import Departure, failing, layer_errors, names
 from deepxplore_py.diagnose.kinds import classify
-from deepxplore_py.diagnose.matching import Matching, match
+from deepxplore_py.diagnose.matching import match
 from deepxplore_py.diagnose.opening import Unreadable, open_program, unlike_runtime
 from deepxplore_py.diagnose.pairs import Pair
 from deepxplore_py.diagnose.program import rows_of
@@ -24,6 +25,7 @@ from deepxplore_py.diagnose.result import Cause, Diagnosis
 from deepxplore_py.diagnose.wording import cause_of
 from deepxplore_py.models import Model
 from deepxplore_py.models.runtime import reason
+from deepxplore_py.modes import exact_cuda, standard_modes
 from deepxplore_py.spaces import units
 
 CALL = 20_000
@@ -54,7 +56,7 @@ def diagnose(
         deadline: The `time.perf_counter()` by which to stop, and say what is left unchecked.
     """
     x = seeds.spread(min(len(seeds), 1000)).batch(slice(None), device)
-    with torch.no_grad():
+    with standard_modes(), torch.no_grad(), exact_cuda() if x.is_cuda else nullcontext():
         try:
             examination = _Examination(baseline, candidate, x, deadline)
             return examination.run(constraints, Rng(seed, device=device), assume_build)
@@ -69,14 +71,15 @@ def diagnose(
 
 
 class _Examination:
-    def __init__(self, baseline: Model, candidate: Model, x: Tensor, deadline: float | None) -> None:
+    def __init__(
+        self, baseline: Model, candidate: Model, x: Tensor, deadline: float | None
+    ) -> None:
         self.models, self.seeds = (baseline, candidate), x
         self.deadline = math.inf if deadline is None else deadline
         self.pair = Pair(*(open_program(model, x[:1]) for model in self.models))
         programs = self.pair.baseline, self.pair.candidate
         self.answers = [program.outputs for program in programs]
-        if "values" not in (baseline.kind, candidate.kind):
-            heads.align(self.pair)
+        self.end_alike = heads.align(self.pair, self.models, self._spread(2))
         sizes = [site.size for program in programs for site in program.sites]
         self.work = sum(sizes) + CALL * len(sizes)
         self.chunk = max(min(int(HELD // sum(sizes)), 32), 1)
@@ -140,6 +143,8 @@ class _Examination:
             doubt = f"The layers before {name} could not be matched one by one."
         elif first.is_gain and len(found) > 1:
             doubt = f"The channels of {name} are rescaled, which later layers may undo."
+        elif not self.end_alike and versions.is_last(self.pair, first):
+            doubt = "One model gives logits and the other probabilities, so they end differently."
         elif not math.isfinite(first.error.raw) and self._is_finite(x):
             doubt = f"{name} overflows its number format, but this runtime computes in a wider one."
         else:

@@ -96,7 +96,7 @@ def declared(dtype: torch.dtype, integers: Integers | None) -> Format | None:
     """The format of a tensor. Indices, shapes and sums of integers are exact, and have none."""
     if dtype.is_floating_point:
         return FLOATS.get(dtype, FLOAT32)
-    return integers and Format(f"int{integers.bits}", integers.bits, integers=integers)
+    return Format(f"int{integers.bits}", integers.bits, integers=integers) if integers else None
 
 
 def of_weights(values: Tensor, integers: Integers | None) -> Format | None:

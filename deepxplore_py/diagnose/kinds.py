@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from itertools import combinations, product
+from itertools import combinations, pairwise, product
 
 import torch
 from torch import Tensor
 
 from deepxplore_py.diagnose.departures import Departure
+from deepxplore_py.diagnose.lines import Lines
 from deepxplore_py.diagnose.matching import correlation
 from deepxplore_py.diagnose.pairs import Pair, Segment, row_errors
 from deepxplore_py.diagnose.program import Values, depth
@@ -22,7 +23,7 @@ MOST_VALUES = 2**18
 def classify(pair: Pair, segment: Segment, values: Values) -> Departure:
     """`values` holds the candidate's tensors on some inputs."""
     view = _View(pair, segment, values)
-    tests = (view.infinite, view.input, view.clipped, view.wrapped, view.output, view.padding)
+    tests = (view.infinite, view.input, view.output, view.clipped, view.wrapped, view.padding)
     for test in (*tests, view.affine, view.curve, view.rearranged):
         if found := test():
             return found
@@ -60,8 +61,9 @@ class _View:
         )
 
     def input(self) -> Departure | None:
-        programs = self.pair.candidate, self.baseline
-        if any(depth(p.between([0], [self.segment.link[i]])) for i, p in enumerate(programs)):
+        link = self.segment.link
+        before = self.pair.steps(Segment(link, ()))
+        if any(map(depth, before)):
             return None
         for axis in self._axes():
             if self.got.shape[axis] == 3 and self.fits(self.expected.flip(axis)):
@@ -100,30 +102,27 @@ class _View:
         return self.found("overflow", f"Values beyond {least:.4g} wrap around to the other sign.")
 
     def output(self) -> Departure | None:
-        end = self.segment.link.theirs
-        after = self.baseline.between([end], self.baseline.outputs)
-        if any(step.role not in ("move", "cast", "softmax") for step in after):
+        if not self._is_output():
             return None
         got, expected = self.got.flatten(1), self.expected.flatten(1)
         if self.fits(expected.sort(1).values, got.sort(1).values):
             return self.found("output", "It gives the same outputs in another order.")
-        twice = [expected.softmax(1), expected.softmax(1).softmax(1), expected.log_softmax(1)]
+        twice = [expected.softmax(1), expected.softmax(1).softmax(1)]
         if any(self.fits(guess, got) for guess in twice):
+            once = expected if expected.min() >= 0 and expected.max() <= 1 else twice[0]
             return self.found(
                 "output",
-                "It applies a softmax once too often, so its highest output averages "
-                f"{got.amax(1).mean():.2f} where the baseline's averages "
-                f"{expected.amax(1).mean():.2f}.",
+                "It applies a softmax once too often. That keeps its labels, but the highest "
+                f"probability averages {once.softmax(1).amax(1).mean():.0%} in place of "
+                f"{once.amax(1).mean():.0%}.",
             )
-        if self.weighted or any(step.role == "scale" for step in self.steps):
-            return None
-        return self.found("output", "It treats the last layer's results in another way.")
+        return None
 
     def padding(self) -> Departure | None:
         if not any(s.role == "window" or "conv" in s.operation.kind.lower() for s in self.steps):
             return None
         axes = self._axes()
-        planes = list(zip(axes, axes[1:], strict=False)) if len(axes) > 2 else [(a,) for a in axes]
+        planes = list(pairwise(axes)) if len(axes) > 2 else [(a,) for a in axes]
         for plane, width in product(planes, (1, 2, 3)):
             if self._fits_inside(self.expected, plane, width):
                 return self.found("padding", "Its error lies at the border, and not inside.")
@@ -140,44 +139,35 @@ class _View:
 
     def affine(self) -> Departure | None:
         """Each channel has a gain and a shift of its own."""
-        ends = [self.expected.min(), self.expected.max(), self.got.min(), self.got.max()]
-        free = ~torch.isin(self.expected, torch.stack(ends[:2]))
-        free &= ~torch.isin(self.got, torch.stack(ends[2:]))
+        free = torch.ones_like(self.got, dtype=torch.bool)
+        for side in (self.expected, self.got):  # An activation may hold values at either end.
+            free &= (side > side.min()) & (side < side.max())
         for axis in self._axes() or [0]:
             x, y, used = (
                 (t.movedim(axis, 0) if axis else t[None]).flatten(1).double()
                 for t in (self.expected, self.got, free)
             )
-            count = used.sum(1, keepdim=True)
-            x0, y0 = ((t * used).sum(1, keepdim=True) / count.clamp_min(1) for t in (x, y))
-            dx, dy = (x - x0) * used, (y - y0) * used
-            spread = dx.square().sum(1, keepdim=True)
-            gain = (dx * dy).sum(1, keepdim=True) / spread.clamp_min(1e-300)
-            residual = (dy - gain * dx).square().sum() / (count - 2).clamp_min(0).sum()
-            before = ((y - x) * used).square().sum() / count.sum()
-            if not residual <= min(self.slack, 0.3 * float(before)) or count.max() < 6:
-                continue
-            # How well each gain is known, given the noise.
-            doubt = 4 * (max(float(residual), self.error.noise) / spread).sqrt()
-            sure = (count >= 6) & (spread > 0)
-            if sure.any():
-                return self._gains(gain[sure], doubt[sure], (y0 - gain * x0)[sure], y0[sure])
+            lines = Lines(x, y, used)
+            slack = min(self.slack, 0.3 * lines.error)
+            if lines.are_known and lines.residual(lines.gain) <= slack:
+                return self._gains(lines, slack)
         return None
 
-    def _gains(self, gain: Tensor, doubt: Tensor, shift: Tensor, level: Tensor) -> Departure:
-        above, below = int((gain - 1 > doubt).sum()), int((1 - gain > doubt).sum())
-        if above + below <= 0.1 * len(gain):
+    def _gains(self, lines: Lines, slack: float) -> Departure:
+        if lines.residual(1.0) <= slack:
             own = [c.flatten() for s in self.steps for c in self.baseline.operands(s).values()]
-            lost = any(c.shape == shift.shape and correlation(c, -shift) > 0.99 for c in own)
-            pattern = "It lacks its bias." if lost else "Each channel is shifted, as by another bias."
-            return self.found("weights or layout", pattern, trainable=not lost)
-        usual = float(gain.median())
-        if ((gain - usual).abs() <= doubt + 0.02 * abs(usual - 1)).float().mean() >= 0.9:
+            shift = lines.shift(1.0)
+            if any(c.shape == shift.shape and correlation(c, -shift) > 0.99 for c in own):
+                return self.found("weights or layout", "It lacks its bias.")
+            pattern = "Each channel is shifted, as by another bias."
+            return self.found("weights or layout", pattern, trainable=True)
+        if lines.residual(usual := lines.common_gain) <= slack:
             return self.found("scale or epsilon", f"Its values are {usual:.6g} times as large.")
+        gain = lines.clear_gains(self.error.noise)
         span = f"Each channel is scaled, by {gain.min():.6g} to {gain.max():.6g}"
-        if not (above and below) and len(gain) >= 4:
+        if len(gain) >= 4 and not gain.min() < 1 < gain.max():
             return self.found("scale or epsilon", f"{span}, as another epsilon would do.")
-        is_gain = power(shift.float()) <= max(self.slack, 1e-3 * power(level.float()))
+        is_gain = power(lines.shift(lines.gain)) <= 10 * slack
         return self.found("scale or epsilon", f"{span}.", trainable=True, is_gain=is_gain)
 
     def curve(self) -> Departure | None:
@@ -224,8 +214,13 @@ class _View:
             "activation": "activation",
             "clip": "clipping or saturation",
         }
-        kind = next((kinds[role] for role in kinds if role in self.roles), "weights or layout")
+        likely = [kind for role, kind in kinds.items() if role in self.roles]
+        kind = "output" if self._is_output() else likely[0] if likely else "weights or layout"
         return self.found(kind, f"There it applies {ours}, and the baseline applies {theirs}.")
+
+    def _is_output(self) -> bool:
+        after = self.baseline.between([self.segment.link.theirs], self.baseline.outputs)
+        return all(step.role in ("move", "cast", "softmax") for step in after)
 
     def _axes(self) -> list[int]:
         return [axis for axis in range(1, self.got.ndim) if self.got.shape[axis] > 1]

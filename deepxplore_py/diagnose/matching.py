@@ -92,6 +92,8 @@ class _Matcher:
             # A false link can even pass, if its format is coarse.
             if not is_doubted and (cut != layer or (found and found.error.passes)):
                 continue
+            if found and found.error.passes and self._hides(cut, tensor):
+                continue
             other = self._nearest(tensor, self._starts(tensor, cut))
             if other and _explains(other, found):
                 found = other
@@ -121,13 +123,20 @@ class _Matcher:
 
     def _recent(self, tensor: int) -> list[int]:
         """The tensors within reach that a tensor is computed from, the latest first."""
-        layers, weighted, found = 0, self.ours.step(tensor).weighted, []
+        layers, weighted, found = 0, self.ours.step(tensor).weighted, list[int]()
         for step in reversed(self.ours.between([0], self.ours.step(tensor).inputs)):
             if layers + weighted >= REACH:
                 break
             layers += step.weighted
             found += step.outputs
         return found
+
+    def _hides(self, cut: int, tensor: int) -> bool:
+        """Whether a tensor comes out of a function that would flatten a weighted layer's error."""
+        while tensor > cut and self.ours.step(tensor).role in ("move", "cast"):
+            tensor = self.ours.step(tensor).inputs[0]
+        is_flat = tensor > cut and self.ours.step(tensor).role in ("softmax", "activation")
+        return is_flat and self.ours.step(cut).weighted
 
     def _forget(self, segment: Segment, cut: int) -> None:
         """Drop the false links that a segment passes over."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-
 from torch import Tensor
 
 from deepxplore_py.diagnose.pairs import Pair
@@ -58,7 +57,10 @@ def unlike_runtime(
         if (error := power((real - apart).nan_to_num(1e9))) <= REGROUPED * power(real):
             continue
         if error > 20 * noise(program, program.run({0: x[:, None]}, [end]), [0], end, []):
-            yield f"The runtime of {model.name} does not answer as its layers do one by one."
+            yield (
+                f"The runtime of {model.name} does not answer as its layers do one by one. Its "
+                "fused kernels may err, as int8 products saturate on some processors."
+            )
 
 
 def _answers(model: Model, x: Tensor) -> Tensor:

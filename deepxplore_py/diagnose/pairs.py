@@ -29,6 +29,10 @@ class Link(NamedTuple):
     axes: tuple[int, ...] | None = None
     """The order that brings the candidate's axes, without those of length 1, to the baseline's."""
 
+    def on(self, side: int) -> int:
+        """The candidate's tensor for side 0, and the baseline's for 1."""
+        return self.theirs if side else self.ours
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -134,11 +138,11 @@ class Pair:
             return Error(signal=signal, raw=raw, within_range=within, noise=0.0)
         noise = saturation = 0.0
         for side, (program, own) in enumerate([(self.candidate, values), (self.baseline, theirs)]):
-            known, end = {start[side] for start in segment.starts}, segment.link[side]
-            loose = {start[side] for start in segment.starts if self._is_loose(start, side)}
+            known, end = {start.on(side) for start in segment.starts}, segment.link.on(side)
+            loose = {start.on(side) for start in segment.starts if self._is_loose(start, side)}
             if end not in known or end in loose:
                 noise += rounding.noise(program, own, known, end, loose)
-            saturation += rounding.saturation(program, own, known, end)
+            saturation += rounding.saturation(program, own, known, end, loose)
         return Error(
             signal=signal,
             raw=raw,

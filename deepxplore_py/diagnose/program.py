@@ -4,9 +4,9 @@ Tensors are numbered in the order in which they are computed, and 0 is the input
 A value has one row for each input, and a row has the shape that it has in one call.
 """
 
-from graphlib import TopologicalSorter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
 
 import torch
 from torch import Tensor
@@ -90,7 +90,9 @@ class Program:
         self.outputs = [numbers[key] for key in graph.outputs if key in numbers]
         self.outputs = [i for i in dict.fromkeys(self.outputs) if self.sites[i].is_number]
 
-    def _add(self, operation: Operation, numbers: dict[Hashable, int], values: list[Tensor]) -> None:
+    def _add(
+        self, operation: Operation, numbers: dict[Hashable, int], values: list[Tensor]
+    ) -> None:
         fixed = {i: key for i, key in enumerate(operation.inputs) if key not in numbers}
         inputs = tuple(numbers[key] for key in operation.inputs if key in numbers)
         kernel = operation.bind({i: self.constants[key] for i, key in fixed.items()})
@@ -119,6 +121,29 @@ class Program:
             axis, times = repeats = _repeats(y, self.graph.batch)
             shape = tuple(n // times if i == axis else n for i, n in enumerate(y.shape))
             self.sites.append(Site(step, shape, y.dtype, form, repeats))
+
+    def append(self, kind: str, function: Callable[[Tensor], Tensor]) -> None:
+        """End with one more step, from the one output to numbers of the same shape."""
+        (end,) = self.outputs
+        site = self.sites[end]
+
+        def kernel(y: Tensor) -> list[Tensor]:
+            return [function(site.format.real(y) if site.format else y)]
+
+        operation = Operation(
+            name=self.step(end).name, kind=kind, inputs=(), outputs=(), bind=lambda _: kernel
+        )
+        step = Step(
+            operation=operation,
+            role=role_of(kind),
+            inputs=(end,),
+            outputs=(len(self.sites),),
+            constants={},
+            weighted=False,
+            kernel=kernel,
+        )
+        self.sites.append(replace(site, step=step, dtype=torch.float32, format=formats.CURVED))
+        self.outputs = [*step.outputs]
 
     def step(self, tensor: int) -> Step:
         step = self.sites[tensor].step
@@ -170,7 +195,7 @@ class Program:
 
     def weight_formats(self, keys: Iterable[Hashable]) -> list[Format]:
         """The formats of some constants, and of those that they were computed from."""
-        found = []
+        found: list[Format] = []
         for key in keys:
             found += filter(None, [self._format(key)])
             found += self.weight_formats(self._folded[key].inputs if key in self._folded else ())

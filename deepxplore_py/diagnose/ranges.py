@@ -11,8 +11,9 @@ from torch import Tensor
 from deepxplore_py.diagnose import heads
 from deepxplore_py.diagnose.departures import Departure
 from deepxplore_py.diagnose.matching import Match
-from deepxplore_py.diagnose.pairs import Pair, row_errors
-from deepxplore_py.diagnose.program import Values
+from deepxplore_py.diagnose.pairs import Pair, Segment, row_errors
+from deepxplore_py.diagnose.program import Values, depth
+from deepxplore_py.diagnose.result import Kind
 
 RUINED = 0.01
 """The share of its power that a tensor may lose to its range. It is 20 dB; int8 gives about 40."""
@@ -41,7 +42,9 @@ def bad_range(pair: Pair, matches: list[Match], values: Values) -> Departure | N
         spans = f"The seeds give values from {expected.min():.3g} to {expected.max():.3g}"
         holds = f", and its integers hold {low:.3g} to {high:.3g}" if high < math.inf else ""
         effect = f"That alone moves the outputs by {share**0.5:.0%} on a typical seed."
-        kind = "clipping or saturation" if is_cut else "scale or epsilon"
+        kind: Kind = "clipping or saturation" if is_cut else "scale or epsilon"
+        if not depth(pair.steps(Segment(segment.link, ()))[0]):
+            kind = "preprocessing"  # The range is that of inputs that are prepared another way.
         return Departure(segment, error, kind, f"{spans}{holds}. {effect}")
     return None
 
@@ -54,7 +57,7 @@ def _usual_share(expected: Tensor, got: Tensor) -> float:
 def _effect(pair: Pair, tensor: int, x: Tensor, error: Tensor) -> float:
     """By what share of their power the baseline's outputs move if one tensor has this error."""
     baseline = pair.baseline
-    ends = [heads.split(baseline, end)[0] for end in baseline.outputs]
+    ends = [heads.scores(baseline, end) for end in baseline.outputs]
     if tensor > max(ends):
         return 0.0
     clean = baseline.run({0: x}, [tensor, *ends])

@@ -4,7 +4,7 @@ No rule for each operator is needed. Every rounded weight and tensor is moved by
 format, in a random direction, and the runtime itself shows what that does to the result.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -63,16 +63,24 @@ def noise(
     return total + hidden + (site.format.noise(exact) if site.format else 0.0)
 
 
-def saturation(program: Program, values: Values, known: Collection[int], target: int) -> float:
+def saturation(
+    program: Program, values: Values, known: Collection[int], target: int, loose: Collection[int]
+) -> float:
     """A bound on the mean square that comes from tensors on the way that were cut to a range."""
     moved, changed = {i: values[i] for i in known}, False
+
+    def release(tensors: Iterable[int]) -> None:
+        nonlocal changed
+        for i in tensors:
+            value, form = moved.get(i, values[i]), program.sites[i].format
+            moved[i] = form.unsaturated(value) if form and i != target else value
+            changed = changed or not (moved[i] is value or torch.equal(moved[i], value))
+
+    release(loose)
     for step in program.between(known, [target]):
         if changed:
             program.call(step, moved)
-        for i in step.outputs:
-            value, form = moved.get(i, values[i]), program.sites[i].format
-            moved[i] = form.unsaturated(value) if form and i != target else value
-            changed = changed or not torch.equal(moved[i], value)
+        release(step.outputs)
     if not changed:
         return 0.0
     return power(program.real(target, moved[target]) - program.real(target, values[target]))

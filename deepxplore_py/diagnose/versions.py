@@ -40,10 +40,10 @@ def judge(
     drift = [own.error.within_range / (own.error.noise or math.inf) for own in layers]
     if len(changed) == len(found) and len(drift) >= MANY and median(drift) > DRIFT:
         return False, "Most of its layers differ from the baseline's by more than rounding does."
-    if changed and changed[0] is found[0] and _is_last(pair, found[0]):
-        if _decibels(found[0]) > RELATED_DB:
-            name = names(pair, found[0].segment)[0]
-            return False, f"Its last layer, {name}, has other weights, as if it was trained on."
+    is_mild = bool(changed) and changed[0] is found[0] and _decibels(found[0]) > RELATED_DB
+    if is_mild and is_last(pair, found[0]):
+        name = names(pair, found[0].segment)[0]
+        return False, f"Its last layer, {name}, has other weights, as if it was trained further."
     if sound:
         share = f"{sound} of the {total}" if sound < total else f"all {total}"
         return True, f"It computes what the baseline does in {share} layers with weights."
@@ -61,7 +61,7 @@ def _layers(pair: Pair, own: Match | Departure) -> int:
     return sum(step.weighted for step in pair.steps(own.segment)[1])
 
 
-def _is_last(pair: Pair, departure: Departure) -> bool:
+def is_last(pair: Pair, departure: Departure) -> bool:
     later = {departure.segment.link.theirs}
     for step in pair.baseline.between([0], pair.baseline.outputs):
         if later.intersection(step.inputs):

@@ -36,7 +36,9 @@ def cause_of(pair: Pair, departure: Departure, constraint: str | None = None) ->
             f"{decibels(error.signal, error.allowed):.0f} dB."
         )
     if constraint:
-        sentences.append(f"No seed that was checked shows it, but an input within {constraint} does.")
+        sentences.append(
+            f"No seed that was checked shows it, but an input within {constraint} does."
+        )
     return Cause(
         layer=layer,
         candidate_layer=candidate_layer,

@@ -1,6 +1,5 @@
 """An ONNX graph, with a session of onnxruntime for each node."""
 
-from deepxplore_py.models.intermediates import Reader
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from deepxplore_py.models.intermediates import (
     Intermediates,
     Kernel,
     Operation,
+    Reader,
     single,
     to_torch,
 )
@@ -116,7 +116,7 @@ def _read_quantisation(node: Any, result: Intermediates) -> None:
 
 def _bind(model: Any, node: Any, names: tuple[str, ...], constants: Mapping[int, Tensor]) -> Kernel:
     varying = [name for i, name in enumerate(names) if i not in constants]
-    sessions = []
+    sessions: list[Any] = []
 
     def run(*values: Tensor) -> list[Tensor]:
         feed = {name: value.numpy() for name, value in zip(varying, values, strict=True)}

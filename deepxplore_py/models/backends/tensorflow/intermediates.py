@@ -1,6 +1,5 @@
 """A Keras model or a SavedModel, as the operations of its graph, each run eagerly."""
 
-from deepxplore_py.models.intermediates import Reader
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from deepxplore_py.errors import require
-from deepxplore_py.models.intermediates import Intermediates, Kernel, Operation, to_torch
+from deepxplore_py.models.intermediates import Intermediates, Kernel, Operation, Reader, to_torch
 
 tf = require("tensorflow", "tensorflow")
 

@@ -1,6 +1,5 @@
 """A TFLite file, with an interpreter for each operator."""
 
-from deepxplore_py.models.intermediates import Reader
 import copy
 from collections.abc import Mapping
 from functools import partial
@@ -16,6 +15,7 @@ from deepxplore_py.models.intermediates import (
     Intermediates,
     Kernel,
     Operation,
+    Reader,
     single,
     to_torch,
 )

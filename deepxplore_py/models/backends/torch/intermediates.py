@@ -3,7 +3,6 @@
 The record is made below autograd and TorchScript, so it sees every form of module alike.
 """
 
-from deepxplore_py.models.intermediates import Reader
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -17,7 +16,14 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from deepxplore_py.errors import ModelError
-from deepxplore_py.models.intermediates import Integers, Intermediates, Kernel, Operation, operands
+from deepxplore_py.models.intermediates import (
+    Integers,
+    Intermediates,
+    Kernel,
+    Operation,
+    Reader,
+    operands,
+)
 
 Geometry = tuple[Any, Any, int]
 """A tensor's sizes, strides and offset in its memory."""
