@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from deepxplore_py import load_data
+
 # Where Debian's dataset-fashion-mnist puts it.
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from deepxplore_py.errors import DeepXploreError as DeepXploreError
     from deepxplore_py.models import ModelSpec as ModelSpec
     from deepxplore_py.models import load_models as load_models
+    from deepxplore_py.reporting.comparison import Comparison as Comparison
     from deepxplore_py.reporting.replay import Replay as Replay
     from deepxplore_py.runs import Finding as Finding
     from deepxplore_py.runs import Run as Run
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from deepxplore_py.workflows.augment import augment as augment
     from deepxplore_py.workflows.certify import CertifyResult as CertifyResult
     from deepxplore_py.workflows.certify import certify_inputs as certify_inputs
+    from deepxplore_py.workflows.compare import compare as compare
     from deepxplore_py.workflows.coverage import CoverageResult as CoverageResult
     from deepxplore_py.workflows.coverage import measure_coverage as measure_coverage
     from deepxplore_py.workflows.demo import run_demo as run_demo
@@ -48,6 +50,8 @@ _NAMES = {
     "workflows.audit": ("Audit", "audit"),
     "workflows.augment": ("TrainingSet", "augment"),
     "workflows.certify": ("CertifyResult", "certify_inputs"),
+    "reporting.comparison": ("Comparison",),
+    "workflows.compare": ("compare",),
     "workflows.coverage": ("CoverageResult", "measure_coverage"),
     "workflows.demo": ("run_demo",),
     "workflows.generate": ("generate",),

@@ -13,6 +13,8 @@ DEMO_DIGITS = "deepxplore_py.demo:digits"
 """Names the digits that ship in the package, wherever a path to inputs is taken."""
 MIN_GAP = 0.01
 COSINE_TOLERANCE = 0.05
+ALLOW = 0.02
+"""The share of the seeds that a candidate may lose to its baseline."""
 LAMBDA2 = 0.1
 STRATEGIES = ("guided", "paper", "random")
 EFFORTS = ("default", "thorough")

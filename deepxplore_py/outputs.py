@@ -1,10 +1,12 @@
 """Where results go: never over anything or among the inputs, and whole or not at all."""
 
+import io
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 import filelock
 
@@ -36,6 +38,13 @@ def whole(path: Path, *, replace: bool = False) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         with drafts(path.parent, replace=replace) as scratch:
             yield scratch / path.name
+
+
+def write_with(save: Callable[[Any, IO[bytes]], None], value: Any, path: str | Path) -> None:
+    """Save through memory. Torch's writers report a full disk as if the value were at fault."""
+    buffer = io.BytesIO()
+    save(value, buffer)
+    Path(path).write_bytes(buffer.getbuffer())
 
 
 def _require_absent(path: Path) -> None:

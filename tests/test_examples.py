@@ -41,6 +41,12 @@ def test_search_examples(run_example, name, extras, faithful, faulty):
     assert open_run(f"deepxplore-{faulty}").findings
 
 
+def test_the_examples_of_extensions_find_disagreements(run_example):
+    assert run_example("own_task")["run"].summary.found
+    counts = run_example("own_constraint")["run"].summary.constraints
+    assert all(counts[name].found for name in ("stuckrow", "haze"))
+
+
 def test_the_audit_example_finds_its_trigger_and_its_flips(run_example):
     scope = run_example("audit_training_data")
     (trigger,), flow = scope["result"].triggers, scope["result"].flows[0]

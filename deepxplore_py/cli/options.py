@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from deepxplore_py.cli.config import DEFAULT_FILE, ClassesType, ModelType, read_defaults
-from deepxplore_py.defaults import THRESHOLD
+from deepxplore_py.defaults import COSINE_TOLERANCE, MIN_GAP, THRESHOLD
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,6 +65,38 @@ def reading(command: F) -> F:
         help="What an array holds, where that is not evident: image, table or signal.",
     )
     return size(classes(label_column(space(command))))
+
+
+def judging(command: F) -> F:
+    """When two answers make a finding, as `min_gap` and `tolerance`."""
+    min_gap = click.option(
+        "--min-gap",
+        type=float,
+        metavar="P",
+        default=MIN_GAP,
+        show_default=True,
+        help="How much each of two models must prefer its own label, in probability.",
+    )
+    tolerance = click.option(
+        "--tolerance",
+        type=float,
+        metavar="X",
+        help="How far values may be apart, or embeddings in cosine distance.  "
+        f"[embed: {COSINE_TOLERANCE}]",
+    )
+    return min_gap(tolerance(command))
+
+
+def running(command: F) -> F:
+    """How much to search, and where: `num_seeds`, `resume`, `workers` and `scheduler`."""
+    for option in (
+        click.option("--scheduler", metavar="URL", help="Search on this Dask cluster."),
+        click.option("--workers", type=int, metavar="N", help="Search in N one-thread processes."),
+        click.option("--resume", is_flag=True, help="Continue the run in --out."),
+        click.option("--num-seeds", type=int, metavar="N", help="Take a class-balanced sample."),
+    ):
+        command = option(command)
+    return command
 
 
 def out(purpose: str, *, required: bool = True, metavar: str = "DIR") -> Callable[[F], F]:

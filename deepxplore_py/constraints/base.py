@@ -1,6 +1,7 @@
 """What a constraint offers the search."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -77,6 +78,8 @@ class Measure(NamedTuple):
     unit: str
 
 
+DRAWS = 3
+"""How many edits a `grid` has in each direction."""
 GREY_LEVELS = Measure("linf", LEVELS, "grey levels")
 
 
@@ -129,6 +132,10 @@ class Constraint(ABC):
     @abstractmethod
     def sample(self, seeds: Tensor, rng: Rng) -> Edits:
         """A random edit of each seed."""
+
+    def grid(self, seeds: Tensor, rng: Rng) -> Iterator[tuple[str | None, float, Edits]]:
+        """Edits that depend on no model, each with its direction and its share of the budget."""
+        return ((None, 1.0, self.sample(seeds, rng)) for _ in range(DRAWS))
 
     def mutate(self, seeds: Tensor, edits: Edits, rng: Rng) -> Edits:
         """A random edit near each given one."""

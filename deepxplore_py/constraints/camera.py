@@ -20,6 +20,7 @@ class Lighting(Family):
 
     spaces = (Images,)
     measure = GREY_LEVELS
+    directions = ("darker", "brighter")
     unit = 1 / LEVELS
     discrete = True
 
@@ -40,6 +41,7 @@ class Shift(Family):
     """The picture moves by whole pixels, and its edge repeats."""
 
     spaces = (Images,)
+    directions = ("left or up", "right or down")
     unit = 1
     discrete = True
 
@@ -107,6 +109,7 @@ class Blur(Graded):
 class Rotation(Graded):
     """The picture turns anticlockwise about its centre by the amount in degrees."""
 
+    directions = ("clockwise", "anticlockwise")
     spaces = (Images,)
 
     def __init__(self, data: Dataset, options: Options) -> None:

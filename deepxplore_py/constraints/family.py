@@ -1,12 +1,14 @@
 """Changes with one parameter. The search can scan them, and can try them all."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from deepxplore_py.constraints.base import Constraint, Edits, Rng, per_row, pixels, unit_rms
+from deepxplore_py.constraints.base import DRAWS, Constraint, Edits, Rng, per_row, pixels, unit_rms
 from deepxplore_py.constraints.options import Options
 
 GRADES = 32
@@ -19,6 +21,8 @@ class Family(Constraint):
     levels: int
     unit: float
     signed = True
+    directions = ("less", "more")
+    """What negative and positive levels are called."""
     discrete = False
     """Whether nothing lies between levels, so that trying them all is a proof."""
     steps = 2
@@ -53,6 +57,15 @@ class Family(Constraint):
 
     def sample(self, seeds: Tensor, rng: Rng) -> Edits:
         return self.at(seeds, self.lowest + rng.integers(self.levels - self.lowest + 1, len(seeds)))
+
+    def grid(self, seeds: Tensor, rng: Rng) -> Iterator[tuple[str | None, float, Edits]]:
+        levels = sorted({math.ceil(self.levels * step / DRAWS) for step in range(1, DRAWS + 1)})
+        for sign, way in zip((-1, 1), self.directions, strict=True) if self.signed else [(1, "")]:
+            for level in levels:
+                edits = self.at(
+                    seeds, seeds.new_full((len(seeds),), sign * level, dtype=torch.long)
+                )
+                yield way and f"{self.spec} ({way})", sign * level / self.levels, edits
 
     def holds(self, seeds: Tensor, edits: Edits) -> Tensor:
         levels = edits.params[:, 0]

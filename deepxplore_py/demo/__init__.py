@@ -50,6 +50,13 @@ def lenet5() -> nn.Sequential:
     return _trained("lenet5")
 
 
+def faulty_lenet5() -> nn.Sequential:
+    """`lenet5` with a planted fault: its second convolution pads with the edge, not with zeros."""
+    network = lenet5()
+    network[3].padding_mode = "replicate"  # type: ignore[assignment]
+    return network
+
+
 def digits() -> Dataset:
     """50 of each digit, shuffled, with their labels."""
     return load_data(DEMO_DIGITS)

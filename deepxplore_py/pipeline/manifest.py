@@ -49,11 +49,6 @@ def first_manifest(
     ensemble, task, sample = searcher.engine.ensemble, searcher.engine.task, sample_of(data)
     seen = [Examination(model, sample, str(searcher.device)) for model in ensemble.models]
     truths = [truth_of(task, sample.y, each.scores) for each in seen]
-    faults = [
-        f
-        for each, truth in zip(seen, truths, strict=True)
-        for f in each.faults(truth, data.class_names)
-    ]
     if sample.y is None and task.discrete:
         sample = replace(sample, y=task.predictions(seen[0].scores).numpy().astype(int))
     texts = (str(source) for source in constraints if isinstance(source, str | os.PathLike))
@@ -75,6 +70,7 @@ def first_manifest(
                 outputs=model.outputs,
                 reading=model.kind,
                 behaviour=seen[i].behaviour(),
+                faults=list(map(without_home, seen[i].faults(truths[i], data.class_names))),
             )
             for i, model in enumerate(ensemble.models)
         ],
@@ -95,7 +91,6 @@ def first_manifest(
         ),
         coverage=[],
         notes=list(map(without_home, [*loading_notes(ensemble.models, data), *ensemble.notes()])),
-        faults=list(map(without_home, faults)),
         progress=Progress(shards=0, rounds=0, seed_coverage=[], coverage=[]),
     )
     return manifest, sample

@@ -21,8 +21,10 @@ from deepxplore_py.coverage import NeuronCoverage
 from deepxplore_py.data import Dataset
 from deepxplore_py.models import Model
 from deepxplore_py.pipeline.describe import Describer
+from deepxplore_py.runs.comparison import Tallies
 from deepxplore_py.runs.writer import Entry
-from deepxplore_py.search import Engine, Hits, Search, Settings
+from deepxplore_py.search import Engine, Hits, Search, Settings, Survey
+from deepxplore_py.search.engine import STRATEGIES, Strategy
 from deepxplore_py.tasks import Scores, Task
 
 _STAGES = ("search", "certify")
@@ -40,6 +42,7 @@ class Shard:
     seconds: dict[str, float] = field(default_factory=Counter)  # type: ignore[arg-type]
     calls: int = 0
     right: list[int] = field(default_factory=list)
+    tallies: Tallies = field(default_factory=Tallies)
 
 
 Executor = Callable[[Iterable[tuple[int, Dataset]], Callable[[int], None]], Iterator[Shard]]
@@ -74,6 +77,7 @@ class ShardSearcher:
             survey = engine.survey(x)
             shard.seed_coverage = survey.seeds.coverage
             shard.coverage = copy.deepcopy(shard.seed_coverage)
+            strategy = self._strategy(number, data, x, survey, shard)
         shard.naturals = self.describer.naturals(data, x, survey)
         shard.right = _right(engine.task, survey.scores, data)
         agreed = data.take(survey.agreed.cpu().numpy())
@@ -86,7 +90,13 @@ class ShardSearcher:
                 proofs.append(self._prove(search))
 
         found_by = engine.findings(
-            survey.seeds, self.constraints, 0, number, coverage=shard.coverage, settle=settle
+            survey.seeds,
+            self.constraints,
+            0,
+            number,
+            coverage=shard.coverage,
+            strategy=strategy,
+            settle=settle,
         )
         for position, constraint in enumerate(self.constraints):
             with self.timing(shard, "search"):
@@ -119,6 +129,12 @@ class ShardSearcher:
             for serial, entry in enumerate(shard.coverage_inputs)
         ]
         return shard
+
+    def _strategy(
+        self, number: int, data: Dataset, x: Tensor, survey: Survey, shard: Shard
+    ) -> Strategy:
+        """How this shard is searched."""
+        return STRATEGIES[self.engine.settings.strategy]
 
     def _prove(self, search: Search) -> Tensor:
         """The seeds on which no finding exists. Trying every level may also turn up findings."""

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 import torch
 
 from deepxplore_py.coverage import NeuronCoverage
 from deepxplore_py.pipeline.shard import Shard
 from deepxplore_py.runs import Summary, run
+from deepxplore_py.runs.comparison import ComparisonRecord, Counts, Point, Tallies
 from deepxplore_py.runs.records import Covered, Progress, Seconds, Verdicts
 from deepxplore_py.runs.writer import RunWriter
 from deepxplore_py.search import Engine
@@ -21,15 +23,22 @@ class RunTotals:
         self._writer, self._clock = writer, started
         progress = writer.manifest.progress
         assert progress is not None
-        self.shards, self.rounds = progress.shards, progress.rounds
+        self.shards, self.rounds, self.tallies = progress.shards, progress.rounds, progress.tallies
         self.seed_coverage, self.coverage = engine.new_coverage(), engine.new_coverage()
         stored = [*progress.seed_coverage, *progress.coverage]
         for record, best in zip([*self.seed_coverage, *self.coverage], stored, strict=False):
             record.best = torch.tensor(best)
 
-    def add(self, shard: Shard, *, last: bool = False) -> None:
+    def add(self, shard: Shard) -> None:
         """Write a shard, or a round toward the coverage target. Shards must come in order."""
+        self._write(shard)
+
+    def finish(self, setup: Shard, comparison: ComparisonRecord | None) -> None:
+        self._write(setup, progress=None, comparison=comparison)
+
+    def _write(self, shard: Shard, **changes: Any) -> None:
         start, old = time.perf_counter(), self._writer.manifest
+        self.tallies = _merged(self.tallies, shard.tallies)
         self.shards += bool(shard.seeds)
         self.rounds += bool(shard.coverage and not shard.seeds)
         for ours, theirs in zip(self.seed_coverage, shard.seed_coverage, strict=False):
@@ -52,14 +61,15 @@ class RunTotals:
             coverage=[_covered(model.name, before, after) for model, before, after in records],
             seconds=Seconds(**{k: v + spent.get(k, 0) for k, v in vars(old.seconds).items()}),
             calls=old.calls + shard.calls,
-            progress=None if last else self._progress(),
+            progress=self._progress(),
         )
-        self._writer.append(lines, manifest)  # type: ignore[arg-type]
+        self._writer.append(lines, replace(manifest, **changes))  # type: ignore[arg-type]
 
     def _progress(self) -> Progress:
         return Progress(
             shards=self.shards,
             rounds=self.rounds,
+            tallies=self.tallies,
             seed_coverage=[record.best.tolist() for record in self.seed_coverage],
             coverage=[record.best.tolist() for record in self.coverage],
         )
@@ -86,6 +96,20 @@ def _added(summary: Summary, shard: Shard) -> Summary:
         failures=summary.failures
         + sum(bool(e.record.failures) for e in (*shard.findings, *shard.naturals)),
     )
+
+
+def _merged(old: Tallies, new: Tallies) -> Tallies:
+    slices = dict(old.slices)
+    for name, counts in new.slices.items():
+        before = vars(slices.get(name, Counts()))
+        slices[name] = Counts(**{key: n + before[key] for key, n in vars(counts).items()})
+    points: dict[tuple[str, float], Point] = {}
+    for point in (*old.points, *new.points):
+        if same := points.get(key := (point.constraint, point.strength)):
+            right = list(map(sum, zip(same.right, point.right, strict=True)))
+            point = replace(point, seeds=same.seeds + point.seeds, right=right)
+        points[key] = point
+    return Tallies(slices=slices, points=list(points.values()))
 
 
 def _covered(name: str, before: NeuronCoverage, after: NeuronCoverage) -> Covered:

@@ -43,7 +43,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.fixture
 def deepxplore(request: pytest.FixtureRequest) -> "Checks":
-    """Assertions on models: assert_agree, assert_robust, assert_coverage and assert_certified."""
+    """assert_no_worse, assert_agree, assert_robust, assert_coverage and assert_certified."""
     from deepxplore_py.pytest_plugin.checks import Checks
     from deepxplore_py.pytest_plugin.context import Context
 

@@ -1,6 +1,7 @@
 """What the `deepxplore` fixture offers."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -12,10 +13,13 @@ from deepxplore_py.errors import DeepXploreError, UsageError
 from deepxplore_py.messages import printable
 from deepxplore_py.models import ModelSource
 from deepxplore_py.pytest_plugin.context import Context
+from deepxplore_py.reporting.comparison import Comparison
+from deepxplore_py.reporting.run import REPORT
 from deepxplore_py.runs import Run
 from deepxplore_py.runs.rounding import show_lower
 from deepxplore_py.workflows import assertion
 from deepxplore_py.workflows.certify import CertifyResult, ModelCertificates, certify_inputs
+from deepxplore_py.workflows.compare import compare
 from deepxplore_py.workflows.coverage import CoverageResult, measure_coverage
 
 __tracebackhide__ = True
@@ -44,6 +48,32 @@ class Checks:
 
     def __init__(self, context: Context) -> None:
         self._context = context
+
+    @_brief
+    def assert_no_worse(
+        self,
+        baseline: ModelSource,
+        candidate: ModelSource,
+        seeds: DataSource,
+        *,
+        constraint: Constraints = (),
+        **options: Any,
+    ) -> Comparison:
+        """`compare` finds the candidate faithful, or no worse. An inconclusive result fails.
+
+        The options are `compare`'s, such as allow and relation.
+        """
+        context = self._context
+        # A marker may hold options for searches, of which a comparison takes only some.
+        taken = inspect.signature(compare).parameters
+        options = {k: v for k, v in self._options(constraint, {}).items() if k in taken} | options
+        with context.run_folder(context.next_search()) as out:
+            result = compare(baseline, candidate, seeds, out=out, **options)
+        summary, report = printable(result.headline), str(out / REPORT)
+        context.record(summary=summary, verdict=result.verdict, seed=options["seed"], report=report)
+        if not result.passed:
+            raise AssertionError(str(result))
+        return result
 
     @_brief
     def assert_agree(
@@ -136,6 +166,11 @@ class Checks:
     def _on_device(self, options: dict[str, Any]) -> dict[str, Any]:
         return {"device": self._context.options["device"], **options}
 
+    def _options(self, constraint: Constraints, options: dict[str, Any]) -> dict[str, Any]:
+        options = self._context.options | options
+        marked = options.pop("constraint", ())
+        return options | {"constraints": constraint or options.get("constraints", marked)}
+
     def _search(
         self,
         models: Sequence[ModelSource],
@@ -146,10 +181,7 @@ class Checks:
         options: dict[str, Any],
     ) -> Run:
         _require(0 <= max_rate < 1, "max_rate", max_rate, "a share below 1, such as 0.05")
-        context = self._context
-        options = context.options | options
-        marked = options.pop("constraint", ())
-        options["constraints"] = constraint or options.get("constraints", marked)
+        context, options = self._context, self._options(constraint, options)
         name = context.next_search()
         with context.run_folder(name) as out:
             outcome = assertion.check(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from deepxplore_py.runs.comparison import ComparisonRecord, Tallies
 from deepxplore_py.tasks import Answer
 
 FORMAT = 2
@@ -120,6 +121,8 @@ class ModelRecord:
     """What its outputs were read as, such as "logits"."""
     behaviour: list[float] = field(default_factory=list)
     """A number for its outputs on each input of the run's sample."""
+    faults: list[str] = field(default_factory=list)
+    """Signs that it is broken, whatever the findings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +155,7 @@ class Progress:
     seed_coverage: list[list[float]]
     """The highest value so far of each model's neurons."""
     coverage: list[list[float]]
+    tallies: Tallies = field(default_factory=Tallies)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,7 +177,11 @@ class Manifest:
     calls: int = 0
     """Inputs that the search put through one model."""
     notes: list[str]
-    faults: list[str] = field(default_factory=list)
-    """Signs that a model is broken, whatever the findings."""
+    comparison: ComparisonRecord | None = None
+    """The verdict, once a run of `compare` is complete."""
     progress: Progress | None
     """None once the run is complete."""
+
+    @property
+    def faults(self) -> list[str]:
+        return [fault for model in self.models for fault in model.faults]

@@ -51,9 +51,9 @@ class Run:
     manifest: Manifest
 
     def __str__(self) -> str:
-        from deepxplore_py.reporting.summary import summarise
+        from deepxplore_py.reporting import describe
 
-        return summarise(self)
+        return describe(self)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.summary.found} findings from {self.summary.seeds} seeds>"

@@ -22,7 +22,8 @@ from deepxplore_py.search.strategies.paper import paper
 from deepxplore_py.search.strategies.scan import enumerate_levels
 from deepxplore_py.tasks import Scores
 
-STRATEGIES: dict[str, Callable[[Search], None]] = {
+Strategy = Callable[[Search], None]
+STRATEGIES: dict[str, Strategy] = {
     "guided": guided,
     "paper": paper,
     "random": random,
@@ -84,20 +85,23 @@ class Engine:
         constraints: Sequence[Constraint],
         *stream: int,
         coverage: Sequence[NeuronCoverage] = (),
+        strategy: Strategy | None = None,
         settle: Callable[[Search], None] = lambda _: None,
     ) -> Iterator[Hits]:
         """Under each constraint in turn: `search`, then the caller's `settle`, then `confirm`."""
         for position, constraint in enumerate(constraints):
-            search = self.search(seeds, constraint, *stream, position)
+            search = self.search(seeds, constraint, *stream, position, strategy=strategy)
             settle(search)
             yield self.confirm(search, coverage)
 
-    def search(self, seeds: Seeds, constraint: Constraint, *stream: int) -> Search:
+    def search(
+        self, seeds: Seeds, constraint: Constraint, *stream: int, strategy: Strategy | None = None
+    ) -> Search:
         """Run the strategy. Each `stream` has random numbers of its own."""
         search = self._new_search(seeds, constraint, *stream)
         if len(seeds.x):
             with self.ensemble.sharing_cores():
-                STRATEGIES[self.settings.strategy](search)
+                (strategy or STRATEGIES[self.settings.strategy])(search)
         return search
 
     def exhaust(self, search: Search) -> None:

@@ -1,6 +1,6 @@
 """The search of some seeds under one constraint. Strategies submit edits; it keeps the score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +46,15 @@ class Search:
 
     def open_rows(self) -> Tensor:
         return where(~self.found)
+
+    def among(self, rows: Tensor, strategy: Callable[["Search"], None]) -> None:
+        """Run a strategy on some of the seeds alone."""
+        if not len(rows):
+            return
+        seeds = Seeds(self.seeds.x[rows], self.seeds.scores.rows(rows), self.seeds.coverage)
+        part = Search(self.ensemble, self.task, seeds, self.constraint, self.settings, self.rng)
+        strategy(part)
+        self.keep(rows[part.found], part.best[part.found])
 
     def judge(self, rows: Tensor, x: Tensor) -> tuple[Scores, Tensor]:
         """Ask all models about changed seeds. Returns their scores and the gaps."""

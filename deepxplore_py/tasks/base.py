@@ -195,6 +195,16 @@ class Task(ABC):
         """(N,): the loss on each input, which is 0 where the answer is the truth."""
         return (predictions - truth).square().sum(1)
 
+    def loss(self, scores: Tensor, truth: Tensor) -> Tensor:
+        """(N,): how wrong each answer is. Above 1 it is wrong, and a difference above 1 counts."""
+        if self.discrete:
+            return 2 * self.errors(self.predictions(scores), truth).clamp_max(1)
+        return self.gap(scores, truth.view_as(scores).float()) / self.threshold
+
+    def groups(self, truth: Tensor, names: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
+        """The kinds of seed that are worth judging apart, each with a mask of its own."""
+        return iter(())
+
     def skill(self, predictions: Tensor, truth: Tensor) -> float:
         """The share of a blind guess's error that the predictions avoid."""
         blind = float(truth.var(0, correction=0).sum())

@@ -178,6 +178,14 @@ class Classify(Task):
     def errors(self, predictions: Tensor, truth: Tensor) -> Tensor:
         return (predictions != truth).double()
 
+    def groups(self, truth: Tensor, names: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
+        for label in truth.unique().tolist():
+            name = class_name(label, names)
+            yield (
+                f"class {name}" if names.count(name) < 2 else f"class {label}, {name}",
+                truth == label,
+            )
+
     def skill(self, predictions: Tensor, truth: Tensor) -> float:
         """Cohen's kappa."""
         blind = 1 - _chance(predictions, truth)

@@ -99,6 +99,10 @@ class Multilabel(Task):
     def predictions(self, scores: Tensor) -> Tensor:
         return (scores > 0).double()
 
+    def groups(self, truth: Tensor, names: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
+        for label, held in enumerate(truth.bool().T):
+            yield f"label {class_name(label, names)}", held
+
     def figure(self, predictions: Tensor, truth: Tensor, noun: str = "") -> str:
         return f"{(predictions == truth).double().mean():.0%} {noun}".strip()
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from deepxplore_py import DeepXploreError, ModelSpec, demo, generate, load_models, open_run
+from deepxplore_py import DeepXploreError, ModelSpec, compare, demo, generate, load_models, open_run
 from tests.gate.toys import LIGHT, greys
 from tests.generate.test_resume import MODELS, contents, run_in
 
@@ -212,3 +212,26 @@ def test_a_package_without_init_is_imported_afresh(tmp_path):
         spec = ModelBundle(ModelSpec(f"{tmp_path}/net.py:width"), files, tmp_path).unpack(tmp_path)
         with imported(*spec.factory) as found:
             assert found == width
+
+
+def test_only_the_owner_can_connect_to_local_workers():
+    from deepxplore_py.pipeline.cluster import dispatch
+
+    with dispatch._local_cluster(0) as cluster:
+        plain = cluster.scheduler_address.replace("tls://", "tcp://")
+        stranger = {"security": distributed.Security.temporary()}
+        for address, options in ((plain, {}), (cluster.scheduler_address, stranger)):
+            with pytest.raises(OSError, match=r"(?i)tls|timed out"):
+                distributed.Client(address, timeout=1, set_as_default=False, **options)
+        dispatch._client(cluster).close()
+
+
+def test_workers_compare_as_one_process_does(tmp_path):
+    options = {"constraints": "lighting", "num_seeds": 40, "relation": "version"}
+    alone, shared = (
+        compare(
+            *MODELS[:2], "deepxplore_py.demo:digits", out=tmp_path / str(n), workers=n, **options
+        )
+        for n in (None, 1)
+    )
+    assert shared.record == alone.record

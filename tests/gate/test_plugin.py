@@ -129,7 +129,7 @@ def test_a_tie_on_a_seed_is_no_failure(check):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (agree("105", "allow_natural=True"), "*agree on none*"),
+        (agree("105", "allow_natural=True"), "*agree on no seed*"),
         (agree("90").replace("greys(90)", "greys(90)[:0]"), "*DataError*"),
         (agree("0", constraint="'blackout:size=1x1'"), "*nothing to search*"),
         (agree("90", "max_rate=5"), "*max_rate is 5*"),

@@ -47,8 +47,8 @@ def test_the_same_models_still_fail_and_the_folder_is_left_alone(run):
 def test_models_that_agree_pass_and_a_shared_mistake_is_named(run):
     result = command(run, NEW, NEW, extra=["--all"])
     assert result.exit_code == 0
-    assert all(finding.id in result.stdout for finding in run.findings)
-    assert "On 2 of the fixed, the one answer is not the true label" in result.stdout
+    assert "2 fixed, 0 still failing, 2 shared" in result.stdout
+    assert "On 2 they agree on a mistake that was there before" in result.stdout
 
 
 def test_a_partial_fix_matches_arithmetic(run):
@@ -85,7 +85,7 @@ def test_a_damaged_input_is_named_and_never_fixed(run, damage):
     damage(run, finding)
     result = command(run, OLD, OLD)
     assert result.exit_code == 2
-    assert "3 fixed, 0 still failing, 1 damaged" in result.stdout
+    assert "2 fixed, 0 still failing, 1 shared, 1 damaged" in result.stdout
     assert f"not judged:\n  {finding.id}: " in result.stdout
     assert command(run, OLD, NEW).exit_code == 1
 
@@ -210,7 +210,8 @@ def test_regression_is_judged_by_the_runs_tolerance(tmp_path):
     assert not replay(pair, [steep, line([255], [5.1])]).passed
 
     alone = generate([steep], greys(90), out=tmp_path / "alone", **options)
-    assert replay(alone, [flat]).passed
+    assert replay(alone, [line([2.55], [89.1])]).passed
+    assert "very same output" in replay(alone, [flat]).faults[0]
     assert seeds(replay(alone, [line([0], [0])]).drifted) == [0]
 
 

@@ -184,7 +184,7 @@ def test_worst_first_is_a_large_gap_from_a_small_change(run):
 def test_the_worst_of_every_group_is_kept(_original, cases, most):
     findings = [replace(_original.findings[0], labels=[a, 9], gap=gap) for a, gap in cases]
     run = SimpleNamespace(read=lambda file, only: [findings[line] for line in sorted(only)])
-    kept = gallery.Gallery(run, "", Digest(findings, Wording.of(_original.manifest)), most).findings
+    kept = gallery.Gallery(run, "", Digest(findings, Wording.of(_original)), most).findings
     groups = {label for label, _ in cases}
     assert len(kept) == min(len(cases), max(most, len(groups)))
     for label in groups:
@@ -205,7 +205,7 @@ def test_a_small_change_to_a_large_picture_survives_shrinking():
     seed = np.full((1000, 700, 3), 100, np.uint8)
     x = seed.copy()
     x[500, 350, 2] -= 1
-    difference = pictures._difference(seed, x)
+    difference = pictures._difference(x.astype(float) - seed)
     assert max(difference.shape) <= 160
     assert np.argwhere(difference != 128).tolist() == [[500 // 7, 350 // 7, 0]]
 
@@ -300,7 +300,8 @@ def test_the_command_repeats_the_run_through_a_shell(tmp_path):
 
 def test_the_command_knows_every_setting_and_its_default(tmp_path):
     run = generate([above(100)], greys(20), out=tmp_path)
-    assert run.manifest.settings == provenance.UNSET | {"constraints": []}
+    manifest = replace(run.manifest, data=replace(run.manifest.data, source="seeds"))
+    assert provenance.command(manifest, "again").count(" --") == 2
 
 
 def test_the_report_command_rebuilds_it_and_says_why_live_models_have_no_command(run):

@@ -2,7 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +10,9 @@ from click.testing import CliRunner
 from torch import nn
 
 from benchmarks.recheck import sound_share
-from deepxplore_py import DeepXploreError, demo, generate, load_data, measure_coverage, open_run
+from deepxplore_py import DeepXploreError, demo, generate, measure_coverage, open_run
 from deepxplore_py.cli import main
+from deepxplore_py.pipeline.gate import Gate
 from tests.analytic import Threshold, grey
 
 LENETS = [f"deepxplore_py.demo:{name}" for name in ("lenet1", "lenet4", "lenet5")]
@@ -122,9 +122,9 @@ def test_a_coverage_target_saves_the_inputs_behind_its_count(tmp_path):
 
 def test_rows_are_saved_exactly_and_list_what_changed(tmp_path):
     rows = np.array([[10**13 + 1, 0.1], [10**13 + 3, 0.2], [10**13 + 7, 0.9]])
-    data = replace(load_data(rows), features=("stamp", "ratio"))
+    np.savez(data := tmp_path / "rows.npz", x=rows, feature_names=["stamp", "ratio"])
     models = [Threshold(level, region=np.s_[:, 1:]) for level in (0.4, 0.6)]
-    run = generate(models, data, out=tmp_path)
+    run = generate(models, data, out=tmp_path / "run")
     assert len(run.findings) == 3
     for finding in run.findings:
         (stamp, ratio), seed = run.input(finding), rows[finding.seed_index]
@@ -134,10 +134,10 @@ def test_rows_are_saved_exactly_and_list_what_changed(tmp_path):
     assert run.features == ["stamp", "ratio"]
 
 
-def test_models_that_never_agree_are_refused_before_anything_is_written(tmp_path):
-    with pytest.raises(DeepXploreError, match="agree on none"):
-        generate([Threshold(0.1), Threshold(0.9)], grey(99, 120), out=tmp_path / "run", check=False)
-    assert not (tmp_path / "run").exists()
+def test_models_that_never_agree_are_said_to_and_fail_the_gate(tmp_path):
+    run = generate([Threshold(0.1), Threshold(0.9)], grey(99, 120), out=tmp_path, check=False)
+    assert str(run).startswith("The models disagree on all 2 seeds as they are.")
+    assert not Gate.of(run, allow_natural=True).passes()
 
 
 def test_a_run_is_not_written_among_its_seeds(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from torch import nn
 
-from deepxplore_py import ModelSpec, demo, generate, open_run
+from deepxplore_py import ModelSpec, demo, generate, open_run, outputs
 from deepxplore_py.errors import RunError
 from deepxplore_py.runs import writer
 from deepxplore_py.search import shards
@@ -116,7 +116,7 @@ def test_other_peoples_files_are_left_alone(tmp_path):
 
 
 def test_two_processes_cannot_write_one_run(tmp_path):
-    with writer.filelock.FileLock(tmp_path / writer.LOCK), pytest.raises(RunError, match="Another"):
+    with outputs.claimed(tmp_path), pytest.raises(RunError, match="Another"):
         run_in(tmp_path, resume=True)
 
 

@@ -16,10 +16,10 @@ def folder(tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("run.json", '"format": 1', '"format": 2', "has format 2"),
+        ("run.json", '"format": 2', '"format": 3', "has format 3"),
         ("run.json", '"summary"', '"sumary"', "run.json is damaged"),
         ("run.json", '"found": 2', '"found": 3', "should have 3"),
-        ("findings.jsonl", '"seed_index": 1', '"seed_index": "1"', "Line 2 .* expected int"),
+        ("findings.jsonl", '"seed_index": 1', '"seed_index": "1"', "Line 2 .* Expected `int`"),
         ("verdicts.jsonl", '"seed_index"', '"seed"', "Line 1 .* damaged"),
         ("findings.jsonl", "}\n", "\n", "Line 1 .* damaged"),
     ],

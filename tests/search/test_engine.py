@@ -10,8 +10,9 @@ from benchmarks import peers
 from deepxplore_py import Settings, demo, load_data, load_models
 from deepxplore_py.certify import margins
 from deepxplore_py.constraints import Edits, load_constraints
+from deepxplore_py.errors import UsageError
 from deepxplore_py.search import Engine
-from deepxplore_py.search.strategies.guided import PLANS
+from deepxplore_py.search.strategies.guided import EFFORTS
 from tests.analytic import Threshold, grey, linear
 
 
@@ -92,7 +93,7 @@ def test_giving_up_early_loses_few_findings(spec, monkeypatch):
         return len(search([demo.lenet4(), demo.lenet5()], digits(500), spec).rows)
 
     default = found()
-    monkeypatch.setitem(PLANS, "default", replace(PLANS["default"], patience=1e6))
+    monkeypatch.setitem(EFFORTS, "default", replace(EFFORTS["default"], patience=1e6))
     assert default >= 0.96 * found()
 
 
@@ -124,10 +125,10 @@ def test_the_papers_algorithm_climbs_to_a_disagreement(spec):
 @pytest.mark.parametrize("spec", ["occlusion:size=6x6", "blackout:size=3x3", "linf:eps=0.15"])
 def test_without_any_gradient_the_search_still_beats_random(spec):
     models = [black_box(demo.lenet1()), black_box(demo.lenet5())]
-    engine, search = start(models, digits(30), spec, max_iterations=80)
+    engine, climbed = start(models, digits(30), spec, max_iterations=80)
     random = search(models, digits(30), spec, strategy="random", max_iterations=80)
     assert "blind" in engine.ensemble.notes()[0]
-    assert len(engine.confirm(search).rows) > len(random.rows)
+    assert len(engine.confirm(climbed).rows) > len(random.rows)
 
 
 def test_zero_gradients_are_reported_and_searched_around():
@@ -174,7 +175,7 @@ def test_confirm_trusts_nothing_that_the_search_claims():
     search.keep(torch.tensor([0]), search.constraint.start(search.seeds.x))
     assert not len(engine.confirm(search).rows)
     search.keep(torch.tensor([0]), Edits(search.seeds.x + 185, search.best.params))
-    with pytest.raises(AssertionError, match="over its budget"):
+    with pytest.raises(UsageError, match="over its budget"):
         engine.confirm(search)
 
 

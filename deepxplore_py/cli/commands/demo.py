@@ -10,9 +10,16 @@ from deepxplore_py.defaults import DEMO_DIGITS, DEMO_FOLDER
 @options.out(f"The run folder to write.  [default: {DEMO_FOLDER}]", required=False)
 @options.device
 def command(out: Path | None, device: str) -> None:
-    """Try it on three small LeNets, with no download."""
-    from deepxplore_py.workflows.demo import MODELS, run_demo
+    """Search three small LeNets, then find a planted fault. No download."""
+    from deepxplore_py.workflows.demo import COMPARED, MODELS, compare_demo, run_demo
 
-    models = "".join(f"-m {model} " for model in MODELS)
-    click.echo(f"This is: deepxplore generate {models}--seeds {DEMO_DIGITS} --out DIR\n", err=True)
-    click.echo(run_demo(out or DEMO_FOLDER, device=device))
+    _announce("generate", MODELS)
+    click.echo(run := run_demo(out or DEMO_FOLDER, device=device))
+    click.echo()
+    _announce("compare", COMPARED)
+    click.echo(compare_demo(run, device=device))
+
+
+def _announce(name: str, models: tuple[str, ...]) -> None:
+    given = "".join(f"-m {model} " for model in models)
+    click.echo(f"This is: deepxplore {name} {given}--seeds {DEMO_DIGITS} --out DIR\n", err=True)

@@ -32,7 +32,7 @@ class Allowance(click.ParamType):
 )
 @options.out("The run folder to write.")
 @options.task
-@click.option("--num-seeds", type=int, metavar="N", help="Search a class-balanced sample.")
+@options.running
 @click.option(
     "--effort",
     type=click.Choice(defaults.EFFORTS),
@@ -42,20 +42,7 @@ class Allowance(click.ParamType):
 @click.option(
     "--strategy", type=click.Choice(defaults.STRATEGIES), default="guided", show_default=True
 )
-@click.option(
-    "--min-gap",
-    type=float,
-    metavar="P",
-    default=defaults.MIN_GAP,
-    show_default=True,
-    help="How much each of two models must prefer its own label, in probability.",
-)
-@click.option(
-    "--tolerance",
-    type=float,
-    metavar="X",
-    help="How far values may be apart, or embeddings in cosine distance.  [embed: 0.05]",
-)
+@options.judging
 @click.option("--opposite-signs", is_flag=True, help="Regression outputs must differ in sign too.")
 @click.option(
     "--certify",
@@ -74,7 +61,6 @@ class Allowance(click.ParamType):
     is_flag=True,
     help="Do not count seeds on which the models disagree as they are toward --max-findings.",
 )
-@click.option("--resume", is_flag=True, help="Continue the run in --out.")
 @options.check
 @options.threshold
 @click.option(
@@ -99,8 +85,6 @@ class Allowance(click.ParamType):
 @options.reading
 @options.seed
 @options.device
-@click.option("--workers", type=int, metavar="N", help="Search in N one-thread processes.")
-@click.option("--scheduler", metavar="URL", help="Search on this Dask cluster.")
 @options.config
 def command(
     max_findings: tuple[float, float] | None, allow_natural: bool, **arguments: Any

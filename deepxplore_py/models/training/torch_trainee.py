@@ -20,6 +20,7 @@ from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.models.training.base import Loop, Trainee
 from deepxplore_py.models.training.recipe import Recipe
 from deepxplore_py.models.training.torch_loop import Loss, cross_entropy, fit, seeded
+from deepxplore_py.outputs import write_with
 
 
 class TorchTrainee(Trainee):
@@ -54,14 +55,14 @@ class TorchTrainee(Trainee):
         for weight in network.parameters():
             weight.data = weight.data.contiguous()
         if self.model.spec.factory:
-            torch.save(network.state_dict(), f"{stem}.pt")
+            write_with(torch.save, network.state_dict(), f"{stem}.pt")
             return self.spec(source, weights=f"{stem}.pt")
         if isinstance(network, huggingface.Classifier):
             _save_pretrained(network, source.removeprefix("hf:"), stem)
             return self.spec(f"hf:{stem}")
         with warnings.catch_warnings(action="ignore"):  # Those of torch's own deprecations.
             if isinstance(network, torch.jit.ScriptModule):
-                torch.jit.save(network, f"{stem}.pt")
+                write_with(torch.jit.save, network, f"{stem}.pt")
                 return self.spec(f"{stem}.pt")
             for name, weight in network.named_parameters():
                 weight.requires_grad_(weight.is_floating_point() and name not in self.frozen)
@@ -77,7 +78,7 @@ class TorchTrainee(Trainee):
         )
         # Its example is one of the user's inputs, which a model file should not carry.
         program.example_inputs = ((torch.zeros(example.shape, dtype=example.dtype),), {})
-        torch.export.save(program, path)
+        write_with(torch.export.save, program, path)
 
     @contextmanager
     def _training(self) -> Iterator[None]:

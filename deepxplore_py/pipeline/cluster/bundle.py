@@ -2,10 +2,11 @@
 
 import glob
 import importlib
+import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
+from pathlib import Path, PurePath
 from types import ModuleType
 
 from deepxplore_py.models import ModelSpec
@@ -30,24 +31,22 @@ class ModelBundle:
 
     def unpack(self, folder: Path) -> ModelSpec:
         """The model as this machine can load it: in place if its files are here, else a copy."""
-        if all(path.is_file() and path.read_bytes() == data for path, data in self.files.items()):
-            folder = Path(self.root.anchor)
-        else:
-            for path, data in self.files.items():
-                _under(folder, path).parent.mkdir(parents=True, exist_ok=True)
-                _under(folder, path).write_bytes(data)
-        _unpacked.update(_under(folder, path) for path in self.files)
-        spec, source = self.spec, self.spec.source
-        if spec.factory and not spec.factory[0].endswith(".py"):
-            if str(root := _under(folder, self.root)) not in sys.path:
-                sys.path.append(str(root))
-                _unpacked.add(root)
-        elif isinstance(source, str):
-            prefix = "hf:" if source.startswith("hf:") else ""
-            if (path := Path(source.removeprefix(prefix))).is_absolute():
-                source = f"{prefix}{_under(folder, path)}"
-        paths = {k: _under(folder, v) for k, v in spec.options.items() if isinstance(v, Path)}
-        return replace(spec, source=source, **paths)  # type: ignore[arg-type]
+        here = all(
+            path.is_file() and path.read_bytes() == data for path, data in self.files.items()
+        )
+
+        def place(path: Path) -> Path:
+            return path if here else under(folder, path)
+
+        for path, data in () if here else self.files.items():
+            place(path).parent.mkdir(parents=True, exist_ok=True)
+            place(path).write_bytes(data)
+        _unpacked.update(map(place, self.files))
+        by_module = self.spec.factory and not self.spec.factory[0].endswith(".py")
+        if by_module and str(root := place(self.root)) not in sys.path:
+            sys.path.append(str(root))
+            _unpacked.add(root)
+        return self.spec.with_paths(place)
 
 
 def forget_earlier_bundles() -> None:
@@ -67,8 +66,9 @@ def _source(module: ModuleType) -> Path:
     return Path(getattr(module, "__dict__", {}).get("__file__") or "")
 
 
-def _under(folder: Path, path: Path) -> Path:
-    return folder / path.relative_to(path.anchor)
+def under(folder: Path, path: PurePath) -> Path:
+    """Where a copy of a client's file goes. Its drive becomes a folder, so that two stay apart."""
+    return folder.joinpath(re.sub(r"\W", "", path.drive), *path.parts[1:])
 
 
 def _files(spec: ModelSpec) -> Iterator[Path]:
@@ -76,7 +76,8 @@ def _files(spec: ModelSpec) -> Iterator[Path]:
     if spec.factory:
         where = spec.factory[0]
         yield from _own_modules(Path(where).parent if where.endswith(".py") else Path.cwd())
-    elif spec.path:  # An ONNX file's weights may lie beside it, as net.onnx.data.
+    elif spec.path:  # Weights may lie beside it, as net.onnx.data or as net.bin for net.xml.
+        roots += [spec.path.with_suffix(".bin")] if spec.path.suffix == ".xml" else []
         roots += [spec.path, *spec.path.parent.glob(f"{glob.escape(spec.path.name)}?data")]
     elif isinstance(spec.source, str) and Path(spec.source.removeprefix("hf:")).is_absolute():
         roots.append(Path(spec.source.removeprefix("hf:")))

@@ -105,7 +105,12 @@ def _withdraw(client: Any, name: str) -> None:
 @contextmanager
 def _local_cluster(workers: int | None) -> Iterator[Any]:
     # Dask's own list has a malloc setting that makes every large tensor fault its pages in anew.
-    environment = {"distributed.nanny.pre-spawn-environ": dict.fromkeys(THREAD_LIMITS, "1")}
+    environment: dict[str, Any] = {
+        "distributed.nanny.pre-spawn-environ": dict.fromkeys(THREAD_LIMITS, "1")
+    }
+    # Its web pages would answer anyone, so there are none.
+    environment |= {f"distributed.{part}.http.routes": [] for part in ("scheduler", "worker")}
+    require("cryptography", "dask")
     with (
         _same_environment(),
         dask.config.set(environment),
@@ -117,6 +122,8 @@ def _local_cluster(workers: int | None) -> Iterator[Any]:
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            # A key made for this run, so that no other user of the machine can send it code.
+            security=True,
             memory_limit=0,
             silence_logs=logging.ERROR,
         ) as cluster,

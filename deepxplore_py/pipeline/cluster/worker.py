@@ -39,6 +39,7 @@ class Job(distributed.WorkerPlugin):  # type: ignore[name-defined]
     settings: Settings
     certify: Literal["none", "lipschitz", "bounds"]
     device: str
+    kind: type[ShardSearcher]
     searcher: ShardSearcher | None = None
 
     @classmethod
@@ -58,6 +59,7 @@ class Job(distributed.WorkerPlugin):  # type: ignore[name-defined]
             settings=searcher.engine.settings,
             certify=searcher.certify,
             device=device,
+            kind=type(searcher),
         )
 
     def load(self, scratch: str) -> ShardSearcher:
@@ -76,7 +78,7 @@ class Job(distributed.WorkerPlugin):  # type: ignore[name-defined]
                     "Have its factory load fixed weights, or give them with weights=."
                 )
         probe = self.probes.batch(slice(None), self.device)
-        return ShardSearcher(models, self.constraints, self.settings, self.certify, probe, Shard())
+        return self.kind(models, self.constraints, self.settings, self.certify, probe, Shard())
 
 
 def search(name: str, number: int, seeds: Dataset) -> tuple[Shard, int]:

@@ -2,9 +2,9 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -20,7 +20,7 @@ from deepxplore_py.models import Model, ModelSpec, load_models
 from deepxplore_py.models.runtime import agree, reason
 from deepxplore_py.models.training import Loop, Recipe, Trainee, fit, seeded, trainee
 from deepxplore_py.models.training.torch_trainee import TorchTrainee
-from deepxplore_py.outputs import reporting
+from deepxplore_py.outputs import DRAFTS, drafts, reporting
 from deepxplore_py.robust import AdversarialLoss, OnceForAll, adversarial_examples
 from deepxplore_py.search.shards import Sweep
 from deepxplore_py.spaces import LEVELS
@@ -63,25 +63,44 @@ class Trainer:
     """Whatever can be refused is refused before training starts."""
 
     def __init__(
-        self, models: Sequence[Model], plan: RetrainOptions, sweep: Sweep, out: Path
+        self,
+        models: Sequence[Model],
+        plan: RetrainOptions,
+        sweep: Sweep,
+        out: Path,
+        fixed: Sequence[Model] = (),
     ) -> None:
         self._models, self._plan, self._sweep, self._out = models, plan, sweep, out
+        self._fixed = fixed
         self._eps = 0.0 if plan.method == "findings" else self._budget()
         self._copies = [trainee(model) for model in models]
         names = [re.sub(r"[^\w-]+", "_", model.name)[:100] for model in models]
         if len({name.casefold() for name in names}) < len(names):
             names = [f"{name}-{number}" for number, name in enumerate(names, 1)]
-        self._stems = [out / name for name in names]
+        self._names = names
 
     def run(self, data: Dataset) -> tuple[list[ModelSpec], list[int]]:
         """Train and save. Returns the new MODELs, and how many findings each round added."""
         if self._plan.method in _WIDTHS:
             return self._once_for_all(data), []
         for model, copy in zip(self._models, self._copies, strict=True):
-            _rehearse_saving(model, copy, data.take(slice(8)), self._sweep.device)
+            with reporting(self._out):
+                _rehearse_saving(model, copy, data.take(slice(8)), self._sweep.device, self._out)
         added = self._on_findings(data) if self._plan.method == "findings" else self._pgd(data)
-        with reporting(self._out):
-            return [c.save(stem) for c, stem in zip(self._copies, self._stems, strict=True)], added
+        with self._saving() as scratch:
+            specs = [
+                c.save(scratch / name) for c, name in zip(self._copies, self._names, strict=True)
+            ]
+        return [self._moved(spec, scratch) for spec in specs], added
+
+    @contextmanager
+    def _saving(self) -> Iterator[Path]:
+        with reporting(self._out), drafts(self._out) as scratch:
+            yield scratch.absolute()
+
+    def _moved(self, spec: ModelSpec, scratch: Path) -> ModelSpec:
+        out = self._out.absolute()
+        return spec.with_paths(lambda path: out / path.name if path.parent == scratch else path)
 
     def _on_findings(self, data: Dataset) -> list[int]:
         plan, rounds, added = self._plan, self._plan.rounds or defaults.ROUNDS, []
@@ -89,7 +108,7 @@ class Trainer:
             for count in fine_tune(
                 self._copies,
                 data,
-                partial(findings, self._sweep),
+                lambda models, *rest: findings(self._sweep, [*self._fixed, *models], *rest),
                 rounds=rounds,
                 epochs=plan.epochs or 1,
                 learning_rate=plan.learning_rate,
@@ -111,7 +130,7 @@ class Trainer:
     def _once_for_all(self, data: Dataset) -> list[ModelSpec]:
         x, y, seed = data.batch(slice(None)), torch.tensor(data.y), self._plan.seed
         networks, specs = [self._convert(copy) for copy in self._copies], []
-        for network, copy, stem in zip(networks, self._copies, self._stems, strict=True):
+        for network, copy, name in zip(networks, self._copies, self._names, strict=True):
             recipe, device = self._recipe(copy, data), self._sweep.device
             loss = AdversarialLoss(eps=self._eps, preprocess=copy.model.preprocess)
             with progress(f"Retraining {copy.model.name}", recipe.epochs) as advance:
@@ -125,8 +144,9 @@ class Trainer:
                     device=device,
                     after_epoch=lambda _: advance(1),
                 )
-            network.save(f"{stem}.oat")
-            specs.append(copy.spec(f"{stem}.oat", lam=_LAM))
+            with self._saving() as scratch:
+                network.save(scratch / f"{name}.oat")
+            specs.append(copy.spec(self._out / f"{name}.oat", lam=_LAM))
         return specs
 
     def _convert(self, copy: Trainee) -> OnceForAll:
@@ -173,14 +193,18 @@ def _train_pgd(
         copy.fit(x, y, recipe, seed=seed, batch=with_examples)  # type: ignore[call-arg]
 
 
-def _rehearse_saving(original: Model, copy: Trainee, data: Dataset, device: str) -> None:
+def _rehearse_saving(original: Model, copy: Trainee, data: Dataset, device: str, out: Path) -> None:
     """Training is wasted if its result cannot be saved, so save and load the untrained copy."""
     x = data.batch(slice(None), device)
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            (loaded,) = load_models([copy.save(Path(scratch, "model"))], data, device=device)
+        with tempfile.TemporaryDirectory(prefix=DRAFTS, dir=out) as scratch:
+            (loaded,) = load_models(
+                [copy.save(Path(scratch, "model"))], data, task=original.task, device=device
+            )
             if not agree(loaded.predict(x), original.predict(x), 1e-2):
                 raise ValueError("its saved copy gives other answers")
+    except OSError:
+        raise  # The disk is at fault, not the model.
     except Exception as error:
         raise ModelError(
             f"{original.name} could not be saved in a file that loads: {reason(error)}. Give it "

@@ -1,0 +1,162 @@
+"""Filling a run folder, shard by shard, here or on a cluster. `generate` and `compare` share it."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from deepxplore_py import defaults
+from deepxplore_py.constraints import Constraint, ConstraintSource, load_constraints
+from deepxplore_py.constraints.loading import listed
+from deepxplore_py.data import Dataset, DataSource, load_data
+from deepxplore_py.errors import UsageError
+from deepxplore_py.messages import progress, tell
+from deepxplore_py.models import Model, ModelSource, TaskSource
+from deepxplore_py.models.loading.probe import PROBES
+from deepxplore_py.pipeline.manifest import first_manifest, recorded
+from deepxplore_py.pipeline.prepare import prepare
+from deepxplore_py.pipeline.shard import Executor, Shard, ShardSearcher
+from deepxplore_py.pipeline.totals import RunTotals
+from deepxplore_py.reporting.run import write_report
+from deepxplore_py.runs import Run, open_run
+from deepxplore_py.runs.comparison import ComparisonRecord
+from deepxplore_py.runs.writer import check_destination, writing
+from deepxplore_py.search import Settings, shard_size
+from deepxplore_py.search.shards import shards
+
+COVERAGE_ROUNDS = {"default": 12, "thorough": 60}
+
+Conclusion = Callable[[Run], ComparisonRecord]
+"""What to make of a run whose shards are all searched."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    models: list[Model]
+    data: Dataset
+    constraints: list[Constraint]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """A command's arguments, as `generate` documents them."""
+
+    folder: Path
+    seeds: DataSource
+    constraints: ConstraintSource | Sequence[ConstraintSource]
+    task: TaskSource | None
+    num_seeds: int | None
+    settings: Settings
+    certify: Literal["none", "lipschitz", "bounds"]
+    device: str
+    resume: bool
+    workers: int | None
+    scheduler: str | None
+    check: bool
+    reading: dict[str, Any]
+    """For `load_data`."""
+    started: float = field(default_factory=time.perf_counter)
+
+    def __post_init__(self) -> None:
+        if self.certify not in defaults.CERTIFICATES:
+            raise UsageError(f"--certify must be one of {', '.join(defaults.CERTIFICATES)}.")
+        if self.workers is not None and (self.workers < 1 or self.scheduler is not None):
+            raise UsageError("Give either --workers, with 1 or more, or --scheduler.")
+        check_destination(self.folder, self.seeds, resume=self.resume)
+
+    @property
+    def here(self) -> str:
+        """The device of this process. A cluster's client need not have a GPU itself."""
+        return "cpu" if self.scheduler else self.device
+
+    def load(self, models: Sequence[ModelSource], *, check: bool) -> Loaded:
+        data = load_data(self.seeds, count=self.num_seeds, seed=self.settings.seed, **self.reading)
+        if isinstance(self.seeds, Dataset):  # It may be only a part of its source by now.
+            data = replace(data, source=None)
+        constraints = load_constraints(self.constraints, data)
+        values = self.settings.tolerance is not None
+        loaded, data = prepare(
+            models, data, task=self.task, regression=values, device=self.here, check=check
+        )
+        return Loaded(loaded, data, constraints)
+
+    def run(
+        self,
+        loaded: Loaded,
+        kind: type[ShardSearcher] = ShardSearcher,
+        conclude: Conclusion | None = None,
+        **own_arguments: Any,
+    ) -> Run:
+        data, setup, probes = loaded.data, Shard(), loaded.data.spread(PROBES)
+        probe = probes.batch(slice(None), self.here)
+        searcher = kind(
+            loaded.models, loaded.constraints, self.settings, self.certify, probe, setup
+        )
+        tell(searcher.engine.ensemble.notes())
+        arguments = self._arguments() | own_arguments
+        fresh = first_manifest(searcher, data, self.folder, arguments, listed(self.constraints))
+        with (
+            self._executor(searcher, probes) as execute,
+            writing(self.folder, *fresh, resume=self.resume) as writer,
+        ):
+            if writer.manifest.progress is not None:
+                totals = RunTotals(writer, searcher.engine, self.started)
+                _search(execute, data, self.device, len(loaded.constraints), totals)
+                _cover(searcher, data, totals)
+                totals.finish(setup, conclude(open_run(self.folder)) if conclude else None)
+            run = open_run(self.folder)
+            write_report(run)
+        return run
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "task": recorded(self.task, self.folder),
+            "num_seeds": self.num_seeds,
+            **asdict(self.settings),
+            "certify": self.certify,
+            "device": self.device,
+            "check": self.check,
+            **{key: recorded(value, self.folder) for key, value in self.reading.items()},
+        }
+
+    @contextmanager
+    def _executor(self, searcher: ShardSearcher, probes: Dataset) -> Iterator[Executor]:
+        """Where shards are searched: in this process, or on a cluster."""
+        if self.workers is None and self.scheduler is None:
+            yield lambda shards, advance: (searcher.search(*shard, advance) for shard in shards)
+            return
+        from deepxplore_py.pipeline.cluster import Job, on_cluster
+
+        job = Job.like(searcher, probes, self.device, with_files=self.scheduler is not None)
+        with on_cluster(job, self.folder, self.workers, self.scheduler) as execute:
+            yield execute
+
+
+def _search(
+    execute: Executor, data: Dataset, device: str, constraints: int, totals: RunTotals
+) -> None:
+    numbered = enumerate(shards(data, device))
+    done = sum(len(part) for _, part in islice(numbered, totals.shards))
+    with progress("Searching", len(data) * constraints) as advance:
+        advance(done * constraints)
+        for shard in execute(numbered, advance):
+            totals.add(shard)
+
+
+def _cover(searcher: ShardSearcher, data: Dataset, totals: RunTotals) -> None:
+    engine, size = searcher.engine, min(shard_size(data.shape, searcher.device), len(data))
+    if not engine.short_of_target(totals.coverage):
+        return
+    rounds = COVERAGE_ROUNDS[engine.settings.effort]
+    with progress("Covering", rounds) as advance:
+        advance(totals.rounds)
+        while totals.rounds < rounds and engine.short_of_target(totals.coverage):
+            rng = np.random.default_rng([engine.settings.seed, totals.rounds])
+            pool = data.take(np.sort(rng.choice(len(data), size, replace=False)))
+            totals.add(searcher.cover(totals.rounds, pool, totals.coverage))
+            advance(1)
