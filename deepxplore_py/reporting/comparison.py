@@ -70,7 +70,8 @@ class Comparison:
         record, (old, new) = self.record, Wording.of(self.run).models
         allow, whole = _percent(record.allow), record.slices[0]
         if record.cause:
-            where = "its output" if record.cause.layer == "output" else record.cause.layer
+            layer = record.cause.layer
+            where = f"its {layer}" if layer in ("input", "output") else f"layer {layer}"
             return f"Faulty: {new} departs from {old} at {where} ({record.cause.kind})."
         if record.verdict == "worse":
             worse = (part for part in record.slices if part.worse)

@@ -64,7 +64,7 @@ def test_findings_are_judged_without_the_regrouped_kernels(tmp_path, monkeypatch
 
 def test_notes_go_through_logging(tmp_path, caplog):
     with caplog.at_level(logging.WARNING, "deepxplore_py"):
-        found(tmp_path, [ModelSpec(lambda x: x[:, :10, 14, 0], name="\x1b[2J")], check=False)
+        found(tmp_path, [lambda x: x[:, :10, 14, 0]], check=False)
     assert "No model gives gradients" in caplog.text
 
 
