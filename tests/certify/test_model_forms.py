@@ -1,6 +1,7 @@
 """Radii and margins of whole models in each form, held against their own runtimes."""
 
 import math
+import os
 import warnings
 
 import numpy as np
@@ -231,3 +232,14 @@ def test_a_device_without_float64_leaves_that_work_to_the_cpu(load, monkeypatch)
         assert certifier.keeps_label(moved, moved - 1e-6, moved + 1e-6, labels).all()
     expected = [one.radius for one in Prover(on_cpu, x).radii(x, "l2", "bounds")]
     assert radii == pytest.approx(expected, rel=0.011)
+
+
+def test_a_saved_model_of_keras_2_is_certified_on_signals():
+    pytest.importorskip("tensorflow")
+    if not (folder := os.environ.get("DEEPXPLORE_DATA")):
+        pytest.skip("needs DEEPXPLORE_DATA")
+    data = load_data(np.random.default_rng(0).normal(size=(2, 49, 10, 1)) * 5)
+    (model,) = load_models([f"{folder}/models/mlperf_tiny/kws_ref_model"], data)
+    assert all(
+        0 < one.radius < one.margin for (one,) in Certifier([model]).certify(data.batch(slice(2)))
+    )

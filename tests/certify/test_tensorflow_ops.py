@@ -13,6 +13,7 @@ tf = pytest.importorskip("tensorflow")
 from deepxplore_py.models.graph.translate.tensorflow import RULES, in_torch  # noqa: E402
 
 SHAPE, raw, FLAGS = (1, 7, 6, 4), tf.raw_ops, (False, True)
+KEPT = tf.Variable(np.zeros(4, "f"))
 EDGES, STRIDES = [[0, 0], [1, 2], [2, 0], [0, 1]], [1, 2, 3, 1]
 
 
@@ -142,6 +143,8 @@ def test_each_op_on_the_list(op, assert_lowered, untested):
     ("network", "reason"),
     [
         (tf.sin, "Sin"),
+        (lambda x: (raw.Assert(condition=x[0, 0, 0, 0] < 9, data=[0]), -x)[1], "Assert"),
+        (lambda x: (x + KEPT, KEPT.assign(x[0, 0, 0]))[0], "AssignVariableOp"),
         (lambda x: tf.cast(tf.cast(x, tf.float16), tf.float32), "float16"),
         (lambda x: x + 1e-9 * tf.random.truncated_normal([4]), "TruncatedNormal"),
         (lambda x: x + tf.numpy_function(lambda: np.float32(0), [], tf.float32), "PyFunc"),
@@ -155,3 +158,8 @@ def test_each_op_on_the_list(op, assert_lowered, untested):
 def test_what_is_not_on_the_list_is_refused(network, reason):
     with pytest.raises(Unsupported, match=reason):
         record(in_torch(network, torch.zeros(SHAPE)), torch.zeros(SHAPE))
+
+
+def test_another_head_of_a_nested_function_needs_no_rules(assert_lowered):
+    heads = tf.function(lambda x: (tf.argmax(x), tf.nn.relu(x + KEPT)))
+    assert_lowered(in_torch(lambda x: heads(x)[1], torch.zeros(SHAPE)), torch.relu, SHAPE)

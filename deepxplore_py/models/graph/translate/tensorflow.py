@@ -30,7 +30,6 @@ from deepxplore_py.models.graph.translate.shared import (
 from deepxplore_py.models.graph.translate.steps import ANY, Rule, Step, translate
 
 tf = require("tensorflow", "tensorflow")
-_constants = require("tensorflow.python.framework.convert_to_constants", "tensorflow")
 _functions = require("tensorflow.python.framework.function_def_to_graph", "tensorflow")
 
 
@@ -38,23 +37,31 @@ def in_torch(network: Callable[[Any], Any], x: Tensor) -> Callable[[Tensor], Ten
     """A torch function that does what a function of one tensor does to batches shaped like `x`."""
     function = tf.function(lambda batch: network(batch), autograph=False)
     traced = function.get_concrete_function(tf.TensorSpec(x.shape))
-    frozen = _constants.convert_variables_to_constants_v2(traced, lower_control_flow=False)
-    library = {one.signature.name: one for one in frozen.graph.as_graph_def().library.function}
-    source, output = frozen.inputs[0].name, frozen.outputs[0].name
-    steps, example = _steps(frozen.graph, library, ""), np.zeros(x.shape, np.float32)
-    translated = translate(steps, RULES, {source: example}, source, output)
+    library = {one.signature.name: one for one in traced.graph.as_graph_def().library.function}
+    (source, *captures), output = [one.name for one in traced.inputs], traced.outputs[0].name
+    arrays = dict(zip(captures, map(_array, traced.captured_inputs), strict=True))
+    arrays[source] = np.zeros(x.shape, np.float32)
+    steps = _needed(list(_steps(traced.graph, library, "")), output)
+    translated = translate(steps, RULES, arrays, source, output)
     return lambda x: translated(x.float())
 
 
+def _needed(steps: Sequence[Step], output: str) -> list[Step]:
+    """Those that lead to the output, or to an assertion, which can leave an input unanswered."""
+    kept, names = [], {output}
+    for step in reversed(steps):
+        if step.op == "Assert" or not names.isdisjoint(step.outputs):
+            if "Random" in step.op:
+                raise Unsupported(step.op)
+            kept.append(step)
+            names.update(step.inputs)
+    return kept[::-1]
+
+
 def _steps(graph: Any, library: dict[str, Any], scope: str) -> Iterator[Step]:
-    needed, ops = {tensor.op.name for tensor in graph.outputs}, []
-    for op in reversed(graph.get_operations()):
-        if op.name in needed and op.type != "Placeholder":
-            ops.append(op)
-            needed.update(tensor.op.name for tensor in op.inputs)
-    for op in reversed(ops):
+    for op in graph.get_operations():
         inputs, outputs = ([scope + t.name for t in side] for side in (op.inputs, op.outputs))
-        if op.type.endswith("PartitionedCall"):  # TensorFlow inlines nothing that XLA compiles.
+        if op.type.endswith("PartitionedCall"):
             body = _functions.function_def_to_graph(library[op.get_attr("f").name])
             inner = f"{scope}{op.name}>"
             yield from map(_alias, inputs, [inner + tensor.name for tensor in body.inputs])
@@ -62,9 +69,11 @@ def _steps(graph: Any, library: dict[str, Any], scope: str) -> Iterator[Step]:
             yield from map(_alias, [inner + tensor.name for tensor in body.outputs], outputs)
         elif op.type == "IdentityN":
             yield from map(_alias, inputs, outputs)
-        elif op.op_def.is_stateful or "Random" in op.type:
+        elif op.type == "Assert":
+            yield Step(op.type, {}, inputs[:1], [], lambda _: [])
+        elif op.op_def.is_stateful and op.type not in ("VarHandleOp", "ReadVariableOp"):
             raise Unsupported(op.type)
-        else:
+        elif op.type != "Placeholder":
             names = [one.name for one in op.op_def.attr if "type" not in one.type]
             values = {name: op.get_attr(name) for name in names}
             attributes = {k: v.decode() if isinstance(v, bytes) else v for k, v in values.items()}
@@ -100,7 +109,12 @@ def _run(op: Any, arrays: Sequence[Any]) -> list[np.ndarray]:
     names = inspect.signature(function).parameters
     with tf.device("CPU"):
         results = function(**dict(zip(names, inputs, strict=False)), **settings)
-    return [np.array(result) for result in tf.nest.flatten(results)]
+    return list(map(_array, tf.nest.flatten(results)))
+
+
+def _array(tensor: Any) -> Any:
+    """A variable's handle stays as it is, for the op that reads it."""
+    return tensor if tensor.dtype == tf.resource else np.array(tensor)
 
 
 def _sliding(step: Step, x: Tensor, kernel: Sequence[int]) -> Sliding:
