@@ -99,8 +99,12 @@ class Prover:
         return certificates
 
     def _why_not(self, x: Tensor, gap: float) -> str:
-        if not math.isnan(gap):
-            return "no finite bound" if self.constant is None else "two classes tie, up to rounding"
+        if gap <= 0:
+            return "two classes tie, up to rounding"
+        if gap > 0 and self.constant is None:
+            return "no finite bound"
+        if gap > 0:
+            return "the bound is too loose to cover even the rounding of the input"
         if self.model.attempt(x).isnan().any():
             return f"the model {self.model.failure(x)} on this input"
         return "the op graph does not reproduce the model's outputs on this input"

@@ -234,12 +234,12 @@ def test_a_device_without_float64_leaves_that_work_to_the_cpu(load, monkeypatch)
     assert radii == pytest.approx(expected, rel=0.011)
 
 
-def test_a_saved_model_of_keras_2_is_certified_on_signals():
+def test_a_saved_model_of_keras_2_is_lowered_and_a_loose_bound_is_not_called_a_tie():
     pytest.importorskip("tensorflow")
     if not (folder := os.environ.get("DEEPXPLORE_DATA")):
         pytest.skip("needs DEEPXPLORE_DATA")
     data = load_data(np.random.default_rng(0).normal(size=(2, 49, 10, 1)) * 5)
     (model,) = load_models([f"{folder}/models/mlperf_tiny/kws_ref_model"], data)
-    assert all(
-        0 < one.radius < one.margin for (one,) in Certifier([model]).certify(data.batch(slice(2)))
-    )
+    prover = Prover(model, x := data.batch(slice(2)))
+    assert prover.reason is None and prover.constant > prover.steepest_slope(x)
+    assert all("too loose" in one.reason for one in prover.radii(x))
