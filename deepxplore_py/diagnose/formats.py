@@ -53,7 +53,7 @@ class Format:
         """The mean square of the error in rounding these numbers."""
         if self.scale:
             return self.scale**2 / 12
-        return float(self._spacing(real).double().square().mean()) / 12
+        return float(self._spacing(real.nan_to_num(0, 0, 0)).double().square().mean()) / 12
 
     def shaken(self, stored: Tensor, generator: torch.Generator) -> Tensor:
         """Each value moved to a neighbour, which is √12 times what rounding does on average."""

@@ -1,6 +1,7 @@
 """A build may present its scores in another way than its baseline, and still be sound."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -23,15 +24,15 @@ def align(pair: Pair, models: Sequence[Model], x: Tensor) -> bool:
         axis = _axis(program)
         if model.reading.order:  # The models name their classes, and those names count.
             order = own.new_tensor(model.reading.order).long()
-            program.append("select", lambda y, a=axis, o=order: y.index_select(a, o))
+            program.append("select", partial(torch.index_select, dim=axis, index=order))
         if model.kind != "logits":
             continue
         if "probabilities" in kinds and _is_shared(model, own):
-            program.append("softmax", lambda y, a=axis: y.softmax(a))
+            program.append("softmax", partial(torch.softmax, dim=axis))
         elif "probabilities" in kinds:
             program.append("sigmoid", Tensor.sigmoid)
         elif _are_logs(other) and not _are_logs(own):
-            program.append("log_softmax", lambda y, a=axis: y.log_softmax(a))
+            program.append("log_softmax", partial(torch.log_softmax, dim=axis))
     return True
 
 

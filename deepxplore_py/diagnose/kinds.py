@@ -23,8 +23,8 @@ MOST_VALUES = 2**18
 def classify(pair: Pair, segment: Segment, values: Values) -> Departure:
     """`values` holds the candidate's tensors on some inputs."""
     view = _View(pair, segment, values)
-    tests = (view.infinite, view.input, view.output, view.clipped, view.wrapped, view.padding)
-    for test in (*tests, view.affine, view.curve, view.rearranged):
+    tests = (view.infinite, view.input, view.output, view.clipped, view.wrapped, view.ending)
+    for test in (*tests, view.padding, view.affine, view.curve, view.rearranged):
         if found := test():
             return found
     return view.otherwise()
@@ -93,13 +93,20 @@ class _View:
         return None
 
     def wrapped(self) -> Departure | None:
-        flipped = self.got * self.expected < 0
-        flipped &= (self.got - self.expected).square() > 10 * self.error.allowed
-        if not flipped.any() or not self.fits(self.expected.where(~flipped, self.got)):
+        """Large values are off by a multiple of one period, and the others are right."""
+        errors = self.expected - self.got
+        wrong = errors.square() > 10 * self.error.allowed
+        if not wrong.any():
             return None
-        if (least := float(self.expected[flipped].abs().min())) < power(self.expected) ** 0.5:
+        period, least = errors[wrong].abs().median(), self.expected[wrong].abs().min()
+        if least < period / 4 or not self.fits(self.expected - period * (errors / period).round()):
             return None
-        return self.found("overflow", f"Values beyond {least:.4g} wrap around to the other sign.")
+        return self.found("overflow", f"Values beyond {least:.4g} wrap around by {period:.4g}.")
+
+    def ending(self) -> Departure | None:
+        if self.weighted or not self._is_output() or any(s.role == "scale" for s in self.steps):
+            return None
+        return self.found("output", self._operations())
 
     def output(self) -> Departure | None:
         if not self._is_output():
@@ -204,10 +211,6 @@ class _View:
         if self.weighted:
             pattern = "It acts as if it had other weights, or had them in another order."
             return self.found("weights or layout", pattern, trainable=True)
-        theirs, ours = (
-            ", ".join(s.operation.kind for s in side if s.role not in ("move", "cast")) or "nothing"
-            for side in (self.steps, self.own_steps)
-        )
         kinds: dict[str, Kind] = {
             "window": "padding",
             "scale": "scale or epsilon",
@@ -215,8 +218,16 @@ class _View:
             "clip": "clipping or saturation",
         }
         likely = [kind for role, kind in kinds.items() if role in self.roles]
-        kind = "output" if self._is_output() else likely[0] if likely else "weights or layout"
-        return self.found(kind, f"There it applies {ours}, and the baseline applies {theirs}.")
+        return self.found(likely[0] if likely else "weights or layout", self._operations())
+
+    def _operations(self) -> str:
+        theirs, ours = (
+            ", ".join(s.operation.kind for s in side if s.role not in ("move", "cast")) or "nothing"
+            for side in (self.steps, self.own_steps)
+        )
+        if "norm" in theirs.lower() and "scale" in {s.role for s in self.own_steps}:
+            return "It normalises in another way, as with another epsilon."
+        return f"There it applies {ours}, and the baseline applies {theirs}."
 
     def _is_output(self) -> bool:
         after = self.baseline.between([self.segment.link.theirs], self.baseline.outputs)

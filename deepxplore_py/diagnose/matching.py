@@ -56,12 +56,14 @@ def match(pair: Pair, x: Tensor, on_time: Callable[[], bool]) -> Matching:
     """Link the two models' tensors on a few inputs in units."""
     matcher = _Matcher(pair, x)
     complete = True
-    for step in pair.candidate.between([0], pair.candidate.outputs):
+    steps = pair.candidate.between([0], pair.candidate.outputs)
+    used = {*pair.candidate.outputs, *(i for step in steps for i in step.inputs)}
+    for step in steps:
         if not on_time() or matcher.failures() >= ENOUGH_FAILURES:
             complete = False
             break
         for tensor in step.outputs:
-            if pair.candidate.sites[tensor].is_number:
+            if tensor in used and pair.candidate.sites[tensor].is_number:
                 matcher.add(tensor)
     return Matching([m for _, m in sorted(matcher.matches.items())], matcher.values, complete)
 

@@ -59,7 +59,8 @@ class Site:
     @property
     def is_number(self) -> bool:
         """Whether its values can be compared with those of another format."""
-        return self.dtype.is_floating_point or bool(self.format and self.format.scale)
+        is_real = self.dtype.is_floating_point or bool(self.format and self.format.scale)
+        return is_real and self.size > 0
 
 
 class Program:

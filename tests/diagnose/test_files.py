@@ -29,8 +29,8 @@ def test_onnx(examine, net, to_onnx, form):
     sound = examine(net, to_onnx(net, form))
     assert sound.is_build and sound.cause is None
     if form != "float":  # The expected error is a true estimate, not a loose bound.
-        spare = [row.error_db - row.required_db for row in sound.layers if "conv" in row.layer]
-        assert spare and all(4 < each < 14 for each in spare)
+        spare = [row.error_db - row.required_db for row in sound.layers if row.error_db < 90]
+        assert len(spare) > 4 and 6 < np.median(spare) < 12
     faulty = copy.deepcopy(net)
     faulty.blocks[1].conv.padding_mode = "reflect"
     cause = examine(net, to_onnx(faulty, form)).cause

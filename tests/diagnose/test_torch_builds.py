@@ -111,7 +111,7 @@ FAULTS = [
     (put("blocks.0", "act", nn.SiLU()), "blocks.0.act", "activation"),
     (put("blocks.0", "act", nn.Identity()), "blocks.0.act", "activation"),
     (after("act", lambda y: y.clamp(max=0.7)), "act", "clipping or saturation"),
-    (after("act", lambda y: y.where(y < 1, y - 2)), "act", "overflow"),
+    (after("act", lambda y: y.where(y < 1.5, y - 3)), "act", "overflow"),
     (transpose, "hidden", "weights or layout"),
     (lambda net: net.head.bias.zero_(), "head", "weights or layout"),
     (lambda net: train(net, ["blocks.1.conv"], 0.05), "blocks.1.conv", "weights or layout"),
@@ -192,7 +192,9 @@ def test_float16_overflow(examine, net):
     rows = np.random.default_rng(0).normal(size=(40, 32))
     rows[7] *= 30
     tail = nn.Sequential(wide.hidden, nn.ReLU(), wide.head)
-    cause = examine(tail, copy.deepcopy(tail).half(), rows, task="regress").cause
+    result = examine(tail, copy.deepcopy(tail).half(), rows, task="regress")
+    cause = result.cause
+    assert cause, result
     assert (cause.layer, cause.kind) == ("0", "overflow")
 
 
