@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from deepxplore_py.batching import batches
+from deepxplore_py.data import splits
 from deepxplore_py.data.text import listing
 from deepxplore_py.errors import DataError
 
@@ -27,11 +28,8 @@ _INPUTS_AND_LABELS = {
     "x": ("y", "labels"),
     "images": ("labels", "y"),
     "data": ("target", "labels", "y"),
-    "x_test": ("y_test",),
-    "test_images": ("test_labels",),
-    "x_train": ("y_train",),
-    "arr_0": ("arr_1",),
 }
+"""Each may also have the name of a split before or after it, as in x_test and train_images."""
 
 
 @contextmanager
@@ -110,18 +108,28 @@ class Archive:
 
     def inputs_name(self, split: str = "test") -> str:
         names = list(self._infos)
+        by_role: dict[str, str] = {}
+        for stem in _INPUTS_AND_LABELS:
+            for name in names:
+                role, rest = splits.role_of(name)
+                if role and rest.strip("_") == stem:
+                    by_role.setdefault(role, name)
         known = [name for name in _INPUTS_AND_LABELS if name in names]
-        if split == "train" and "x_train" in known:
-            known = [name for name in known if "test" not in name]
-        if known or len(names) == 1:
-            return (known or names)[0]
+        if by_role and (chosen := splits.choose(by_role, split)):
+            known.append(by_role[chosen])
+        if known := known or [name for name in names if name == "arr_0" or len(names) == 1]:
+            return known[0]
         raise DataError(
-            f"{self._archive.filename} has no array called x; it has {listing(names) or 'none'}. "
+            f"{self._archive.filename} has no array called {'x_train' if by_role else 'x'}; it has "
+            f"{listing(names) or 'none'}. "
             "Write it with numpy.savez(path, x=inputs, y=labels); y is optional."
         )
 
     def labels(self, inputs: str) -> np.ndarray | None:
-        return self.read(*_INPUTS_AND_LABELS.get(inputs, ()))
+        if inputs == "arr_0":
+            return self.read("arr_1")
+        stem = splits.role_of(inputs)[1].strip("_")
+        return self.read(*(inputs.replace(stem, y) for y in _INPUTS_AND_LABELS.get(stem, ())))
 
 
 @contextmanager

@@ -6,7 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepxplore_py.errors import DataError
 from deepxplore_py.spaces import Space
+
+
+class _Derived(tuple[str, ...]):
+    """Names that came from the space, and so must not rename the columns of another."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -25,20 +30,27 @@ class Dataset:
     """Whether `y` only numbers `class_names` in sorted order. See `reconcile_labels`."""
     files: tuple[str, ...] = ()
     """Each image's path within its folder; empty for other sources."""
+    features: tuple[str, ...] = ()
+    """The column names of a table. `dataclasses.replace(data, features=names)` renames them."""
     source: str | None = None
+    has_test_split: bool = False
+    """Whether these are the training inputs of a source that has test inputs too."""
     notes: tuple[str, ...] = ()
     """What loading did that the user should know, such as resizing."""
+
+    def __post_init__(self) -> None:
+        if self.features and not isinstance(self.features, _Derived):
+            if len(self.features) != len(self.space.features):
+                raise DataError(f"{len(self.features):,} feature names do not fit {self.space}.")
+            renamed = replace(self.space, names=tuple(self.features))  # type: ignore[call-arg]
+            object.__setattr__(self, "space", renamed)
+        object.__setattr__(self, "features", _Derived(self.space.features))
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self)} inputs, {'x'.join(map(str, self.shape))}>"
 
     def __len__(self) -> int:
         return len(self.x)
-
-    @property
-    def features(self) -> tuple[str, ...]:
-        """The column names of a table."""
-        return self.space.features
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from deepxplore_py.data.colours import as_shown
 from deepxplore_py.errors import DataError, UsageError
-from deepxplore_py.spaces import LEVELS
 
 MAX_PIXELS = 128_000_000
 MAX_SIDE = 4096
@@ -71,37 +71,20 @@ class Decoded:
     pixels: np.ndarray
     """uint8 (H, W, C), with one channel where the picture is grey, however it was saved."""
     resized: bool
-    transparent: bool
+    changes: list[str]
+    """What was done to its colours, each as a clause."""
+    peak: int
+    """Its greatest value, if it has 16 bits, and otherwise 0."""
 
 
 def decode(path: Path, size: Size) -> Decoded:
-    """An image upright, on white where it is transparent, and at this size."""
+    """An image upright, in sRGB, on white where it is transparent, and at this size."""
     with open_image(path) as image:
         image.draft(None, (2 * max(size),) * 2)  # A large JPEG need not be decoded in full.
-        ImageOps.exif_transpose(image, in_place=True)
-        shown, transparent = _on_white(_eight_bit(image))
-        shown = shown if shown.mode in ("L", "RGB") else shown.convert("RGB")
+        shown, changes, peak = as_shown(image, lambda: open_image(path))
         pixels = np.asarray(_fit(shown, size)).reshape(*size, -1)
     grey = all(np.array_equal(pixels[..., 0], pixels[..., c]) for c in range(1, pixels.shape[2]))
-    return Decoded(pixels[..., :1] if grey else pixels, shown.size != size[::-1], transparent)
-
-
-def _on_white(image: Image.Image) -> tuple[Image.Image, bool]:
-    if not image.has_transparency_data:
-        return image, False
-    layer = image.convert("RGBA")
-    transparent = layer.getchannel("A").getextrema()[0] != LEVELS
-    return Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer), transparent
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep images where a viewer scales them."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values, peak = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= peak):
-        raise ValueError(f"its pixels run from {values.min():g} to {values.max():g}, not 0..{peak}")
-    return Image.fromarray((values * (LEVELS / peak)).round().astype(np.uint8))
+    return Decoded(pixels[..., :1] if grey else pixels, shown.size != size[::-1], changes, peak)
 
 
 def _fit(image: Image.Image, size: Size) -> Image.Image:

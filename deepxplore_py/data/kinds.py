@@ -36,8 +36,8 @@ Placed = tuple[np.ndarray, Space, tuple[str, ...]]
 
 def parse_space(text: str) -> tuple[str, int | None]:
     """The kind, and for signals the axis of time in one input, if that is named."""
-    match = re.fullmatch(r"(image|table|signal)s?(?:(?<!e):time=([1-3]))?", text.strip().lower())
-    if not match:
+    match = re.fullmatch(r"(image|table|signal)s?(?::time=([1-3]))?", text.strip().lower())
+    if not match or (match[2] and match[1] != Signals.kind):
         raise UsageError(f"--space is {text!r}. Give image, table, signal or signal:time=AXIS.")
     return match[1], int(match[2]) - 1 if match[2] else None
 
@@ -52,30 +52,39 @@ def place(given: Given, kind: str | None) -> Placed:
 
 
 def _evident(x: np.ndarray) -> str:
-    sides = [n for n in x.shape[1:] if n > 1]
-    sample = x[: max(_SAMPLE // x[0].size, 1)]
-    narrow = x.ndim == 3 and min(x.shape[1:]) < _NARROW <= max(x.shape[1:])
-    if x.dtype == np.uint8 and x.ndim == 3 and x.shape[2] in (1, 3) and narrow:
-        raise DataError(
-            f"The inputs have shape {x.shape}, which looks like one image and not a batch. "
-            "Add a first axis (x[None]), or for values over time add --space signal."
-        )
-    if len(sides) > 2 or not sides or x.dtype == np.uint8:
+    sides = sorted(n for n in x.shape[1:] if n > 1)
+    if len(sides) > 2 or not sides:
         return Images.kind
-    # Normalised pixels still have no more values than a byte, and pictures are often square.
-    pictorial = len(np.unique(sample)) <= LEVELS + 1 < sample.size or sides[0] == sides[-1]
-    if x.ndim == 3 and x.shape[2] in (1, 3) and narrow:
-        return Signals.kind
+    sample = x[: max(_SAMPLE // x[0].size, 1)]
     in_range = x.min() >= 0 and x.max() <= LEVELS
-    if len(sides) == 1 or (narrow and not pictorial) or not (in_range or pictorial):
+    if x.ndim == 3 and x.shape[2] in (1, 3) and x.shape[1] >= _NARROW:
+        if in_range and _on_pixel_grid(sample) and (x.dtype == np.uint8 or x.shape[2] == 3):
+            raise DataError(
+                f"The inputs have shape {x.shape}, which looks like one image and not a batch. "
+                "Add a first axis (x[None]), or for values over time add --space signal."
+            )
         return Signals.kind
-    return Images.kind
+    if x.dtype == np.uint8:
+        return Images.kind
+    if len(sides) == 1 or (sides[0] < _NARROW and sides[1] >= 4 * sides[0]):
+        return Signals.kind
+    # Normalised pixels still have no more values than a byte, and pictures are often square.
+    each = sample[:8] if x[0].size > 2 * LEVELS else [sample]
+    few = all(len(np.unique(part)) <= LEVELS + 1 < part.size for part in each)
+    return Images.kind if in_range or few or sides[0] == sides[1] else Signals.kind
+
+
+def _on_pixel_grid(x: np.ndarray) -> bool:
+    levels = x * float(LEVELS if x.max() <= 1 else 1)
+    return bool(np.abs(levels - levels.round()).max() < 1e-3)
 
 
 def _images(given: Given) -> Placed:
     if given.x.ndim == 2:
         raise DataError("The inputs are rows. Reshape flattened images to (N, height, width).")
     x, notes = arrays.as_pixels(arrays.channels_last(given.x, from_torch=given.from_torch))
+    if notes and 1 in x.shape[1:] and x.shape[1] != x.shape[2]:
+        notes = (*notes, "If the inputs are no images but values over time, add --space signal.")
     return x, Images.of(x), notes
 
 

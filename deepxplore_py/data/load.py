@@ -73,6 +73,8 @@ def load_data(
     """
     if count is not None and count < 1:
         raise UsageError(f"Cannot take a sample of {count} inputs. Ask for at least 1.")
+    if split not in ("train", "test"):
+        raise UsageError(f"split is {split!r}. It must be train or test.")
     if seed < 0:
         raise UsageError(f"The random seed is {seed}. It must not be negative.")
     request = _Request(
@@ -158,11 +160,11 @@ def _from_table(source: Any, y: np.ndarray | None, request: _Request) -> Dataset
 
 
 def _from_folder(root: Path, request: _Request) -> Dataset:
-    folder = folders.scan(root)
+    folder = folders.scan(root, request.split)
     index, fields = _sample(len(folder.files), folder.labels, request)
     files = tuple(folder.files[position] for position in index)
     x, notes = folders.read_images([root / name for name in files], request.size)
-    notes = (*folder.notes, *notes)
+    notes, fields["has_test_split"] = (*folder.notes, *notes), folder.has_test_split
     return Dataset(x=x, space=spaces.Images.of(x), index=index, files=files, notes=notes, **fields)
 
 
@@ -178,8 +180,9 @@ def _from_npz(path: Path, request: _Request) -> Dataset:
             table=table,
             class_names=() if names is None else names.ravel().astype(str).tolist(),
         )
+        has_test_split = name != archive.inputs_name("test")
     notes = () if name == "x" else (f"The inputs are the array {name} of {path.name}.",)
-    return replace(data, notes=(*notes, *data.notes))
+    return replace(data, notes=(*notes, *data.notes), has_test_split=has_test_split)
 
 
 def _from_arrays(

@@ -109,7 +109,9 @@ def test_stray_files_and_circular_links_are_skipped(tmp_path):
     [
         (["10/a", "2/a"], [10, 2]),
         (["cat/a", "dog/a", "dog/more/a"], [0, 1, 1]),
-        (["test/7/a", "train/5/a"], [7, 5]),
+        (["test/7/a", "train/5/a"], [7]),
+        (["train/5/a", "train/7/a"], [5, 7]),
+        (["1/test/a", "2/a"], [1, 2]),
         (["unzipped/1/a", "unzipped/4/a"], [1, 4]),
         (["test/a", "train/a"], None),
         (["1/a", "a"], None),

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from deepxplore_py.data import load_data, numbers
+from deepxplore_py.data.matching import conformed
 from deepxplore_py.data.tables import Table
+from deepxplore_py.data.writing import write_npz
 from deepxplore_py.errors import DataError
 
 
@@ -31,6 +36,8 @@ SAVED = {
     "sep line": "sep=;\na;b;label\n1200;0.5;1\n-3;2;0\n",
     "spaces": 'a , "b", label,\n 1200 , 0.5, 1,\n-3, 2, 0,\n',
     "pandas index": ",a,b,label\n0,1200,0.5,1\n1,-3,2,0\n",
+    "ids": "UserId,a,b,label\n7,1200,0.5,1\n9,-3,2,0\n",
+    "numpy": "# a b label\n1.2e+03 5.0e-01 1\n  -3   2 0\n",
     "label first": "label,a,b\nspam,1200,0.5\nham,-3,2\n",
 }
 
@@ -140,3 +147,108 @@ def test_a_leading_tilde_need_not_name_a_user(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "~draft.csv").write_text("a,b\n1,2\n")
     assert load_data("~draft.csv").x.tolist() == [[1, 2]]
+
+
+def frame_of(data):
+    return data.space.frame(data.x)
+
+
+def test_categories_and_gaps_are_read_as_pandas_reads_them(read, tmp_path):
+    text = 'n,size,town,doors,ok\n1,,"Oslo, N",2,True\n2,0.5,,5more,False\n3,NA,Bern,5more,True\n'
+    data = read(text)
+    pandas.testing.assert_frame_equal(frame_of(data), pandas.read_csv(tmp_path / "t.csv"))
+    assert "1 in town" in data.notes[-1]
+
+
+def test_the_census_rows_are_read_as_pandas_reads_them(data_dir):
+    path = data_dir / "adult" / "adult.csv"
+    expected = pandas.read_csv(path, skipinitialspace=True, na_values="?")
+    data = load_data(path, count=300)
+    expected = expected.iloc[data.index].reset_index(drop=True)
+    assert [data.class_names[label] for label in data.y] == expected.pop("outcome").tolist()
+    pandas.testing.assert_frame_equal(frame_of(data), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("red,big,1\nred,small,2\nblue,big,3\n", 3),
+        (",colour,size\n0,red,big\n1,blue,small\n", 2),
+        ("tags,n\nx|y,1\nx|z,2\ny|z,3\n", 3),
+        ("Report\nname;kind;n\nx;u;1\ny;v;2\n", 2),
+    ],
+)
+def test_rows_of_text_are_not_taken_for_the_header(read, text, rows):
+    data = read(text)
+    assert len(data) == rows
+    assert data.shape[0] > 1
+
+
+def test_only_one_spelling_in_a_column_of_text_is_a_gap(read):
+    assert read("n,land\n1,NA\n2,\n3,DE\n").space.columns[1].categories == ("DE", "NA")
+    assert read("n,y\n1,None\n2,mild\n").class_names == ("None", "mild")
+
+
+def test_ids_are_columns_that_never_repeat(read):
+    rows = "".join(f"{i},{i % 3},file{i}.pdf,{i * 7},{i}\n" for i in range(25))
+    text = "id,shop_id,file,paid,grid\n" + rows
+    assert read(text).features == ("shop_id", "paid", "grid")
+    assert read(text, count=2).space.ids == ("id", "file")
+    assert read(text, id_columns=["paid"]).features == ("id", "shop_id", "file", "grid")
+
+
+FRAME = pandas.DataFrame(
+    {
+        "count": np.array([1, 2, 3], "int32"),
+        "ratio": np.array([0.1, np.nan, 3], "float32"),
+        "ok": [True, False, True],
+        "zip": ["007", np.nan, "1e3"],
+        "size": pandas.Categorical(["S", "L", None], ["S", "M", "L"]),
+        "code": pandas.Categorical([10, 50, 10]),
+        "day": pandas.to_datetime(["2024-01-02", None, "2023-05-06"]),
+    }
+)
+
+
+@pytest.mark.parametrize("through", ["frame", "pair", "parquet", "npz"])
+def test_a_frame_comes_back_with_its_types(tmp_path, through):
+    source = labelled = FRAME.assign(label=[0, 1, 0])
+    if through == "pair":
+        source = (FRAME, labelled["label"])
+    elif through == "parquet":
+        labelled.to_parquet(source := tmp_path / "t.parquet")
+    elif through == "npz":
+        write_npz(source := tmp_path / "t.npz", load_data(labelled))
+    data = load_data(source)
+    pandas.testing.assert_frame_equal(frame_of(data), FRAME)
+    assert data.y.tolist() == [0, 1, 0]
+    assert data.x[:, 5].tolist() == [10, 50, 10]
+
+
+def test_nullable_columns_hold_numbers():
+    frame = pandas.DataFrame({"a": [1, None], "b": [True, None], "c": [1, 2]}).convert_dtypes()
+    np.testing.assert_array_equal(load_data(frame).x, [[1, 1, 1], [np.nan, np.nan, 2]])
+
+
+def test_a_parquet_file_is_copied_without_rows_and_damage_is_named(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "a.parquet")
+    Table(path, None).copy_without([1], tmp_path / "b.parquet")
+    assert pandas.read_parquet(tmp_path / "b.parquet")["count"].tolist() == [1, 3]
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(DataError, match=r"a\.parquet cannot be read"):
+        load_data(path)
+
+
+def test_a_second_file_takes_the_order_and_the_codes_of_the_first(read):
+    first = read("n,town\n1,Bern\n2,Oslo\n3,Rome\n")
+    second = conformed(read("Town,more,n\nRome,0,7\n,0,8\n"), first.space, "--holdout")
+    np.testing.assert_array_equal(second.x, [[7, 2], [8, np.nan]])
+    assert second.features == ("n", "town")
+    for text, message in (("n,town\n1,Kyiv\n", "town holds Kyiv"), ("n,m\n1,2\n", "lack the col")):
+        with pytest.raises(DataError, match=message):
+            conformed(read(text), first.space, "--holdout")
+
+
+def test_the_columns_of_an_array_can_be_named():
+    data = replace(load_data(np.eye(2)), features=("a", "b"))
+    assert data.take(slice(1)).space.features == ("a", "b")

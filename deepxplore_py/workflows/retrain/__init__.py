@@ -20,7 +20,13 @@ from deepxplore_py.outputs import new_folder, reporting
 from deepxplore_py.pipeline.prepare import prepare
 from deepxplore_py.search import Settings
 from deepxplore_py.search.shards import Sweep
-from deepxplore_py.workflows.retrain.holdout import labelled, read, read_holdout, split
+from deepxplore_py.workflows.retrain.holdout import (
+    labelled,
+    own_test_split,
+    read,
+    read_holdout,
+    split,
+)
 from deepxplore_py.workflows.retrain.methods import Method, RetrainOptions, Trainer
 from deepxplore_py.workflows.retrain.result import Measures, Retraining, SlimForm, measure
 
@@ -53,7 +59,8 @@ def retrain(
 
     Args:
         data: Seeds, and clean samples to train on. It may lack labels.
-        holdout: Data to measure on. By default, a tenth of `data` is set aside.
+        holdout: Data to measure on. By default the test split of `data`, or else a tenth of it,
+            which the originals may have been trained on.
         num_seeds: How many held-out samples to search from, before and after.
         method: "findings" repeats search and fine-tuning for `rounds`. "pgd" is adversarial
             training, and "oat" and "oats" its once-for-all forms; they need a linf constraint.
@@ -75,6 +82,7 @@ def retrain(
         sweep = Sweep(load_constraints(constraints, samples), Settings(seed=seed), device)
         originals, samples = prepare(models, samples, command="retrain", device=device, check=check)
         trainer = Trainer(originals, plan, sweep, folder)
+        holdout = own_test_split(data, samples) if holdout is None else holdout
         held = None if holdout is None else read_holdout(holdout, samples, originals, **reading)
         has_labels = (held or samples).y is not None
         held = held and labelled(held, originals, device)
@@ -100,6 +108,7 @@ def retrain(
             ],
             added=added,
             holdout=len(held),
+            held_out=holdout is not None,
             seeds=min(num_seeds, len(held)),
             labelled=has_labels,
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from deepxplore_py.data import Dataset, DataSource, load_data, reconcile_labels
+from deepxplore_py.data.matching import conformed
 from deepxplore_py.errors import DataError
 from deepxplore_py.messages import tell
 from deepxplore_py.models import Model
@@ -27,16 +28,18 @@ def read(source: DataSource, **reading: Any) -> Dataset:
     return data
 
 
+def own_test_split(source: DataSource, data: Dataset) -> DataSource | None:
+    """The source again, if it has test inputs beside the training inputs that `data` holds."""
+    return source if data.has_test_split and not isinstance(source, Dataset) else None
+
+
 def read_holdout(
     source: DataSource, data: Dataset, models: Sequence[Model], **reading: Any
 ) -> Dataset:
-    """Held-out data whose classes are numbered as those of `data`."""
-    holdout = read(source, **reading)
-    if (holdout.shape, holdout.features) != (data.shape, data.features):
-        raise DataError(
-            f"--holdout has inputs of shape {holdout.shape}, and --data {data.shape}. Give both "
-            "the same size (see --size), or the same columns in the same order."
-        )
+    """Held-out data with the size, the columns and the class numbers of `data`."""
+    if data.files:  # Each folder would otherwise take the size that most of its images have.
+        reading["size"] = data.shape[1:]
+    holdout = conformed(read(source, **reading), data.space, "--holdout")
     holdout = reconcile_labels(holdout, models[0].outputs, data.class_names or class_names(models))
     tell(note for note in holdout.notes if note not in data.notes)
     return holdout
@@ -53,7 +56,7 @@ def labelled(data: Dataset, models: Sequence[Model], device: str) -> Dataset:
 
 
 def split(data: Dataset, holdout: Dataset | None, seed: int) -> tuple[Dataset, Dataset]:
-    """What to train on, and what is held out. Copies of held-out samples are not trained on."""
+    """What to train on, and what to measure on. Copies of the latter are not trained on."""
     given = holdout is not None
     if holdout is None:
         order = np.random.default_rng(seed).permutation(len(data))
@@ -65,5 +68,5 @@ def split(data: Dataset, holdout: Dataset | None, seed: int) -> tuple[Dataset, D
             "on. Give more data" + (", and a --holdout that is no part of it." if given else ".")
         )
     if given and len(training) < len(data):
-        tell([f"{len(data) - len(training):,} samples are in --holdout too, and are left out."])
+        tell([f"{len(data) - len(training):,} samples are in the holdout too, and are left out."])
     return training, holdout

@@ -17,6 +17,10 @@ from deepxplore_py.workflows.retrain.rounds import accuracy
 _HELD_OUT = 2**31
 """The number of a random stream that no round of training uses."""
 _TOLERATED_LOSS = 0.01
+_MAYBE_SEEN = (
+    "If the originals were trained on them, both columns flatter, and Before the more. "
+    "Give --holdout for figures on unseen data."
+)
 
 
 @dataclass(frozen=True)
@@ -84,16 +88,21 @@ class Retraining:
     added: list[int]
     """How many findings each round trained on for the first time."""
     holdout: int
+    """How many samples were measured on."""
+    held_out: bool
+    """Otherwise they were a part of the data, which the originals may have been trained on."""
     seeds: int
     labelled: bool
     """Otherwise the labels were the original models' agreed answers."""
 
     def __str__(self) -> str:
         added = f"{sum(self.added):,} findings were added in {len(self.added)} round(s). "
+        samples = "held-out samples" if self.held_out else "samples set aside from --data"
         return "\n".join(
             [
-                f"{added if self.added else ''}Measured on {self.holdout:,} held-out samples, "
+                f"{added if self.added else ''}Measured on {self.holdout:,} {samples}, "
                 f"{self.seeds:,} of them searched.",
+                *([] if self.held_out else [_MAYBE_SEEN]),
                 "",
                 *self._table(),
                 *self._warnings(),
