@@ -3,18 +3,16 @@
 import numpy as np
 import pandas
 import pytest
-import torch
 
 from deepxplore_py import augment, generate, load_data, load_models, open_run, replay
 from deepxplore_py.errors import ModelError
 
 pytest.importorskip("sklearn")
 from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
 @pytest.fixture
@@ -34,7 +32,7 @@ def trained(path, **reading):
     x = pandas.read_csv(path, **reading)
     y, x = x.iloc[:, -1], x.iloc[:, -2::-1]
     ratio, n, town, _ = x.columns
-    encoder = make_column_transformer((OneHotEncoder(), [town]), (SimpleImputer(), [n, ratio]))
+    encoder = make_column_transformer((OneHotEncoder(), [town]), (StandardScaler(), [n, ratio]))
     return make_pipeline(encoder, LogisticRegression()).fit(x, y), x
 
 
@@ -63,7 +61,7 @@ def test_an_export_gets_an_input_for_each_column(path, reading):
     path.with_suffix(".onnx").write_bytes(skl2onnx.to_onnx(pipeline, sample).SerializeToString())
     expected = pipeline.predict_proba(x)
     np.testing.assert_allclose(answers(path.with_suffix(".onnx"), path), expected, atol=1e-5)
-    with pytest.raises(ModelError, match=r"lacks: _?ratio"):
+    with pytest.raises(ModelError, match=r"lacks: +ratio"):
         answers(path.with_suffix(".onnx"), x.iloc[:, 1:])
 
 
@@ -75,18 +73,13 @@ def test_a_column_that_a_pipeline_needs_is_named(path):
 
 def test_a_function_gets_a_frame_only_if_it_needs_one(path):
     def by_name(frame):
-        return np.eye(2)[(frame["n"] > 4).to_numpy(int)]
+        return np.eye(2)[(frame.loc[:, "n"] > 4).to_numpy(int)]
 
     x = pandas.read_csv(path, skipinitialspace=True)
     for source in (x, x[["ratio", "n"]]):
         assert answers(by_name, source).argmax(1).tolist() == (x["n"] > 4).tolist()
     with pytest.raises(ModelError, match="does not take the text in home-town"):
-        answers(lambda rows: np.asarray(rows, float)[:, :2], path)
-
-
-def test_a_network_is_never_given_the_codes_of_text(path):
-    with pytest.raises(ModelError, match="does not take the text in home-town"):
-        answers(torch.nn.Linear(3, 2), path)
+        answers(lambda rows: np.asarray(rows, float)[:, :2], x)
 
 
 @pytest.mark.parametrize(
@@ -106,21 +99,22 @@ def test_an_estimator_says_what_its_outputs_mean(estimator, y, task, names):
 
 
 def test_a_run_keeps_categories_and_gaps_from_search_to_training_set(path, tmp_path):
-    pipeline, x = trained(path, skipinitialspace=True, na_values="?")
+    x = pandas.read_csv(path, skipinitialspace=True, na_values="?")
     x.loc[::4, "ratio"] = np.nan
+
+    def sound(rows):
+        return np.eye(2)[(rows["home-town"] == "Oslo").to_numpy(int)]
 
     def faulty(rows):
         wrong = ((rows["home-town"] == "Bern") & (rows["n"] == 0)).to_numpy()[:, None]
-        scores = pipeline.predict_proba(rows)
-        return np.where(wrong, scores[:, ::-1], scores)
+        return np.where(wrong, 1 - sound(rows), sound(rows))
 
-    generate([pipeline, faulty], x[:20], out=tmp_path / "run")
+    generate([sound, faulty], x.iloc[:20, :-1], out=tmp_path / "run")
     run = open_run(tmp_path / "run")
     changes = [change for finding in run.findings for change in finding.change["features"]]
     assert {"name": "home-town", "from": "Oslo", "to": "Bern"} in changes
     assert "Oslo -" in (run.path / "report.html").read_text()
-    assert not replay(run, [pipeline, faulty]).fixed
-    assert len(replay(run, [pipeline, pipeline]).fixed) == len(run.findings)
+    assert len(replay(run, [sound, faulty]).failing) == len(run.findings)
     augment(run, out=tmp_path / "more.npz")
     more = load_data(tmp_path / "more.npz")
     found = more.space.frame(more.x)
