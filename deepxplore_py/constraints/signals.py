@@ -95,7 +95,7 @@ class Noise(_Bounded):
     stride = 0.25
 
     def __init__(self, data: Dataset, options: Options) -> None:
-        self.reach = options.number("eps", "0.1", most=100) * _spread(data)
+        self.reach = options.number("eps", "0.15", most=100) * _spread(data)
         self.spec = options.spec()
 
     def _mask(self, params: Tensor) -> Tensor:

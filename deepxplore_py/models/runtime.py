@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from deepxplore_py.models.base import Activations, Layer
+from deepxplore_py.models.columns import require_numbers
 from deepxplore_py.spaces import Preprocess, Space
 from deepxplore_py.tasks.reading import Ending
 
@@ -75,8 +76,9 @@ class Runtime(ABC):
         elif dtype == np.float64:
             self.preprocess = replace(self.preprocess, dtype=torch.float64)
 
-    def bind(self, space: Space) -> None:  # noqa: B027 (most runtimes need nothing of it)
+    def bind(self, space: Space) -> None:
         """Learn what its inputs are, such as the names and categories of a table's columns."""
+        require_numbers(space)
 
     @abstractmethod
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
