@@ -6,6 +6,7 @@ import torch
 
 import deepxplore_py as dx
 from deepxplore_py import demo
+from deepxplore_py.models import Whitebox
 from tests.analytic import Threshold
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -65,3 +66,45 @@ def test_coverage_and_radii_equal_those_on_the_cpu():
             for d in ("cpu", "cuda")
         )
         assert cuda == pytest.approx(cpu, rel=0.02)
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        torch.manual_seed(0)
+        self.cell, self.last = kind(3, 8, batch_first=True), torch.nn.Linear(8, 2)
+
+    def forward(self, x):
+        return self.last(self.cell(x.reshape(-1, 4, 3))[0][:, -1])
+
+
+class Flagged(torch.nn.Linear):
+    def forward(self, x):
+        with torch.backends.cudnn.flags(enabled=False):
+            return super().forward(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Recurrent(torch.nn.LSTM),
+        lambda: Recurrent(torch.nn.GRU),
+        lambda: Recurrent(torch.nn.RNN),
+        lambda: torch.jit.script(Recurrent(torch.nn.LSTM)),
+        lambda: Flagged(12, 2),
+    ],
+    ids=["lstm", "gru", "rnn", "scripted lstm", "sets cudnn's flags"],
+)
+def test_gradients_equal_those_on_the_cpu(build):
+    net, data = build(), dx.load_data(np.random.default_rng(0).normal(size=(16, 12)))
+    gradients = []
+    for device in ("cpu", "cuda"):
+        (model,) = dx.load_models([net], data, device=device, task="classify")
+        assert isinstance(model, Whitebox), model.notes
+        x = data.batch(slice(None), device)
+        gradients.append(model.gradient(x, lambda rows, logits, _: logits[:, 0])[1].cpu())
+    assert gradients[0].any()
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+    assert torch.backends.cudnn.enabled
+    assert torch.backends.cudnn.allow_tf32

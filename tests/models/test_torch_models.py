@@ -1,5 +1,6 @@
 import argparse
 import copy
+import zipfile
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from torch.testing import assert_close
 from deepxplore_py.data import load_data, units
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models import ModelSpec, Whitebox, with_network
-from deepxplore_py.modes import exact_cuda
+from deepxplore_py.modes import default_type, exact_cuda
 
 
 class Net(nn.Module):
@@ -224,8 +225,94 @@ def test_another_network_takes_the_same_preprocessing(load, x):
     assert model.options == "range=255,mean=1/2/3"
 
 
-def test_cuda_precision_is_set_and_restored():
-    before = torch.backends.cudnn.conv.fp32_precision
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("how", ["least", "most", "even", "keyword", "container"])
+def test_exported_programs_of_any_signature(how, tiny, load, x, tmp_path):
+    class Wrapped(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = tiny.torch()
+
+        def forward(self, batch=None, *, pixels=None, scale=1):
+            return self.net(scale * (batch["pixels"] if pixels is None else pixels))
+
+    example, Dim = torch.zeros(4, 3, 6, 8), torch.export.Dim
+    batches = {"least": Dim("n", min=4), "most": Dim("n", max=5), "even": 2 * Dim("n", max=4)}
+    if how in batches:
+        program = torch.export.export(tiny.torch(), (example,), dynamic_shapes=({0: batches[how]},))
+    elif how == "keyword":
+        program = torch.export.export(Wrapped(), (), {"scale": 1, "pixels": example})
+    else:
+        program = torch.export.export(Wrapped(), ({"pixels": example},))
+    torch.export.save(program, tmp_path / "net.pt2")
+    model, plain = load(tmp_path / "net.pt2"), load(tiny.torch())
+    for rows in (x[:1], x):
+        assert_close(model.predict(rows), plain.predict(rows))
+        assert_close(model.gradient(rows, margin), plain.gradient(rows, margin))
+        assert_close(model.observe(rows)[1].mean, plain.observe(rows)[1].mean)
+
+
+def test_a_checkpoint_with_numbers_of_numpy_1(tiny, load, x, tmp_path):
+    path, content = tmp_path / "best.pt", {"best": np.float32(1), "losses": np.ones(2)}
+    torch.save(content | {"model": tiny.torch().state_dict()}, tmp_path / "new.pt")
+    with zipfile.ZipFile(tmp_path / "new.pt") as new, zipfile.ZipFile(path, "w") as old:
+        for name in new.namelist():
+            old.writestr(name, new.read(name).replace(b"numpy._core.", b"numpy.core."))
+    assert b"numpy.core.multiarray" in path.read_bytes()
+    assert_close(load(ModelSpec(tiny.torch(), weights=path)).predict(x), tiny.torch()(x))
+
+
+def test_a_model_made_under_a_float64_default(load, x):
+    with default_type(torch.float64):
+        net = Net(lambda n, x: n.head(x) @ torch.eye(4))
+        expected, model = net(x.double()), load(net)
+        assert torch.get_default_dtype() == torch.float64
+    assert_close(model.predict(x), expected.float())
+    assert model.gradient(x, margin)[1].any()
+
+
+def test_channels_are_followed_through_turns_and_branches(load, x):
+    def run(n, x):
+        y = n.conv(x)
+        gate = n.head(x)[:, :3, None, None]
+        last = (y * gate).relu().permute(0, 2, 3, 1).tanh()
+        return torch.cat([last.mean((1, 2)), y.mean((1, 2))], 1)
+
+    assert [layer.size for layer in load(Net(run)).layers] == [3, 3, 3, 11]
+
+
+def precisions():
+    backends = torch.backends
+    owners = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul]
+    flags = [owner.fp32_precision for owner in owners]
+    for read in (lambda: backends.cudnn.allow_tf32, torch.get_float32_matmul_precision):
+        try:
+            flags.append(read())
+        except RuntimeError:
+            flags.append("mixed")
+    return flags
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda: None,
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cudnn, "allow_tf32", False),
+        lambda: setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+    ],
+)
+def test_cuda_precision_is_set_and_restored(choose):
+    first = precisions()
     with exact_cuda():
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
-    assert torch.backends.cudnn.conv.fp32_precision == before != "ieee"
+        torch.backends.cudnn.allow_tf32 = True
+        choose()
+        before = precisions()
+        with exact_cuda():
+            assert precisions() == ["ieee"] * 4 + [False, "highest"]
+            with torch.backends.cudnn.flags(enabled=False):
+                pass
+            assert not torch.backends.cudnn.allow_tf32
+        assert precisions() == before
+    assert precisions() == first

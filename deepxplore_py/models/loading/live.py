@@ -13,6 +13,7 @@ from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models.backends.banners import without_banners
 from deepxplore_py.models.backends.function import FunctionRuntime
 from deepxplore_py.models.backends.torch import files as torch_files
+from deepxplore_py.models.backends.torch.keras import KerasOnTorch
 from deepxplore_py.models.backends.torch.runtime import TorchRuntime, private_copy
 from deepxplore_py.models.loading import factories
 from deepxplore_py.models.runtime import Runtime
@@ -35,6 +36,8 @@ def runtime_of(model: Any, device: torch.device, weights: Path | None = None) ->
         module = private_copy(model.module if parallel else model)
         if weights:
             torch_files.load_weights(module, weights)
+        if (keras := sys.modules.get("keras")) and isinstance(module, keras.Layer):
+            return KerasOnTorch(module, device)
         scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
         return (torch_files.ScriptRuntime if scripted else TorchRuntime)(module, device)
     if _is_keras(model):

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import ModelError, require
+from deepxplore_py.models.backends.onnx import metadata
 from deepxplore_py.models.backends.onnx.conversion import to_torch
 from deepxplore_py.models.backends.onnx.inputs import Inputs
 from deepxplore_py.models.backends.onnx.proto import onnx, tensors
+from deepxplore_py.models.backends.tokens import refuse_token_ids
 from deepxplore_py.models.backends.torch.runtime import TorchRuntime, twin_tracer
-from deepxplore_py.models.runtime import Runtime, Tracer, agree, as_rows, in_fixed_batches
+from deepxplore_py.models.runtime import Runtime, Tracer, agree, as_rows, in_fixed_batches, padded
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.spaces import Preprocess, Space
 
@@ -35,13 +37,8 @@ def load(spec: ModelSpec, device: torch.device) -> Runtime:
             "Pass the model that it was exported from, or net.py:predict, a function that runs it."
         )
     for tensor in external:
-        # onnx reads only within the model's folder. onnxruntime gets the result, never a path.
-        onnx.external_data_helper.load_external_data_for_tensor(
-            tensor, str(Path(spec.source).parent)
-        )
-        tensor.data_location = tensor.DEFAULT
-        del tensor.external_data[:]
-    runtime = OnnxRuntime(model)
+        _read_external(tensor, Path(spec.source))  # onnxruntime gets the result, never a path.
+    runtime = OnnxRuntime(model, head_is_given=spec.head is not None)
     runtime.external_weights = bool(external)
     return runtime
 
@@ -50,12 +47,23 @@ class OnnxRuntime(Runtime):
     name = f"onnxruntime {onnxruntime.__version__}"
     preprocess = Preprocess(layout="nchw")
     inside = f"{__package__}.intermediates"
+    notes: tuple[str, ...] = ()
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: Any, *, head_is_given: bool = False) -> None:
+        self.model, self._head_is_given = model, head_is_given
         self._session = _session(model)
+        graph = [(node.op_type, node.input, node.output) for node in model.graph.node]
+        for tensor in self._session.get_inputs():
+            refuse_token_ids(tensor.name, tensor.shape[1:], graph)
         self.inputs = Inputs(model, self._session)
         self.batch = self._session_batch = self.inputs.batch
+        self._label = metadata.label_of(model)
+        self._classes = {o.name: metadata.classes_of(model, o.name) for o in model.graph.output}
+        self._columns: dict[str, list[int]] = {}
+        """Where an output has each class, if that is not where it belongs."""
+        for name, classes in self._classes.items():
+            if (order := metadata.column_order(classes)) != sorted(order):
+                self._columns[name] = order
 
     def bind(self, space: Space) -> None:
         self.inputs.bind(space)
@@ -63,17 +71,20 @@ class OnnxRuntime(Runtime):
         self.expect(self.inputs.dtype)
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        names = [output.name for output in self._session.get_outputs()]
-        arrays = map(_as_array, self._session.run(names, self.inputs.feed(x)))
-        pairs = zip(names, arrays, strict=True)
-        return {name: torch.from_numpy(a) for name, a in pairs if a.dtype.kind in "fiub"}
+        results = self._session.run([*self._classes], self.inputs.feed(x))
+        return {n: self._numbers(n, r) for n, r in zip(self._classes, results, strict=True)}
 
     def fit(self, x: Tensor) -> None:
         try:
-            expected = self.run(x)
+            self.run(x)
         except Exception:  # A batch axis that is declared free may be fixed further in.
             self._session_batch = self._session_batch or 1
-            expected = self.run(x)
+        self._follow_label(x)
+        expected = self.run(x)
+        classes = self._classes[str(self.head)]
+        if len(classes) == max(expected.shape[1], 2) and self.head != self._label:
+            self.class_names = metadata.names_of(classes) or self.class_names
+        self.task = metadata.task_of(self.model, str(self.head))
         if self._session_batch:
             with suppress(Exception):
                 freed = _session(
@@ -89,7 +100,47 @@ class OnnxRuntime(Runtime):
 
     def _call(self, session: Any, x: Tensor) -> Tensor:
         (outputs,) = session.run([self.head], self.inputs.feed(x))
-        return as_rows(torch.from_numpy(_as_array(outputs)), len(x))
+        return as_rows(self._numbers(str(self.head), outputs), len(x))
+
+    def _numbers(self, name: str, result: Any) -> Tensor:
+        """Text has no values, but keeps its place among the outputs."""
+        if isinstance(result, list) and result and isinstance(result[0], dict):
+            # A ZipMap gives a dictionary for each row, in an order of its own.
+            result = [[row[key] for key in self._classes[name] or row] for row in result]
+        if (array := np.asarray(result)).dtype.kind not in "fiub":
+            return torch.empty(0)
+        order = self._columns.get(name)
+        fits = order and name != self._label and array.shape[-1:] == (len(order),)
+        return torch.from_numpy(array[..., order] if fits else array)
+
+    def _follow_label(self, x: Tensor) -> None:
+        """Hold the scores against the file's own label, which is what its users go by."""
+        if self._label is None or self.head in (None, self._label):
+            return
+        head, size = str(self.head), self.batch or 1
+        batches = padded(x, size).split(size)
+        parts = [self._session.run([self._label], self.inputs.feed(b))[0] for b in batches]
+        labels = np.concatenate([np.ravel(part) for part in parts])
+        scores = in_fixed_batches(lambda b: [self._call(self._session, b)], x, size)[0].numpy()
+        if len(labels) != len(batches) * size or scores.shape[1] < 2:
+            return
+        labels, classes = labels[: len(x)], self._classes[head]
+        if not (wrong := metadata.contradictions(labels, scores, classes)):
+            return
+        margin = scores.shape[1] == 2 and not scores.sum(1).any()
+        cause = f"{head} output puts another class first than its {self._label} output"
+        if margin and not metadata.contradictions(labels, -scores, classes):
+            # The sign of a two-class margin is a convention, which the label settles.
+            self._columns[head] = self._columns.get(head, [0, 1])[::-1]
+            self.notes += (f"{cause}, so the sign of those scores is turned",)
+        elif 4 * wrong < len(x) or self._head_is_given:
+            self.notes += (f"{cause} on some inputs, and only the scores are tested",)
+        else:
+            raise ModelError(
+                f"Its {cause} on {wrong} of {len(x)} inputs, so the two contradict each other. "
+                "Export it with one score for each class, of which the label is the largest. "
+                f"To test the scores as they are, add ,head={head}."
+            )
 
     def tracer(self, x: Tensor) -> Tracer | None:
         kinds = {node.op_type for node in self.model.graph.node}
@@ -115,11 +166,18 @@ def _session(model: Any) -> Any:
     )
 
 
-def _as_array(output: Any) -> np.ndarray:
-    """scikit-learn's exporter gives a dictionary for each row."""
-    if isinstance(output, list):
-        return np.array([list(row.values()) if isinstance(row, dict) else row for row in output])
-    return output
+def _read_external(tensor: Any, file: Path) -> None:
+    """From the model's folder. If the file is a link, its weights may link to the same place."""
+    folder = file.parent
+    for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+        target = (folder / entry.value).resolve()
+        for own in (folder.resolve(), file.resolve().parent):
+            if target.is_relative_to(own):  # onnx refuses any link, and any other place.
+                folder, entry.value = own, target.relative_to(own).as_posix()
+                break
+    onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+    tensor.data_location = tensor.DEFAULT
+    del tensor.external_data[:]
 
 
 def _byte_size(tensor: Any) -> int:

@@ -5,25 +5,34 @@ import pickle
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
 from deepxplore_py.errors import ModelError, require
+from deepxplore_py.models.backends.tokens import refuse_token_ids
+from deepxplore_py.models.backends.torch.lookups import fx_operations
 from deepxplore_py.models.backends.torch.runtime import TorchRuntime, twin_tracer
 from deepxplore_py.models.runtime import Runtime, Tracer, padded, pick, reason
 from deepxplore_py.models.spec import ModelSpec
+from deepxplore_py.modes import without_cudnn
 
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _PLAIN_DATA: list[Any] = [
     argparse.Namespace,
-    np.float64().__reduce__()[0],
+    *(
+        (maker, f"numpy.{core}.multiarray.{maker.__name__}")
+        for maker in (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
+        for core in ("core", "_core")  # NumPy 1 and NumPy 2.
+    ),
     np.dtype,
-    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
+    np.ndarray,
+    *(type(np.dtype(kind)) for kind in "?bBhHiIlLqQefd"),
 ]
-"""What training scripts store beside the weights: their arguments, and NumPy scalars."""
+"""What training scripts store beside the weights: their arguments, and NumPy's numbers."""
 
 
 def load_exported(spec: ModelSpec, device: torch.device) -> Runtime:
@@ -32,14 +41,50 @@ def load_exported(spec: ModelSpec, device: torch.device) -> Runtime:
     with Path(spec.source).open("rb") as file, warnings.catch_warnings(action="ignore"):
         program = move_to_device_pass(torch.export.load(file), device)
     nodes = {node.name: node for node in program.graph.nodes}
-    if len(inputs := program.graph_signature.user_inputs) != 1:
-        raise ModelError(f"It takes {len(inputs)} inputs. Export it with just one.")
+    inputs = [s.arg for s in program.graph_signature.input_specs if s.kind.name == "USER_INPUT"]
+    tensors = [nodes[each.name] for each in inputs if not hasattr(each, "value")]
+    for node in tensors:
+        refuse_token_ids(node, _lengths(node.meta["val"])[1:], fx_operations(program.graph))
+    if len(tensors) != 1:
+        raise ModelError(f"It takes {len(tensors)} inputs. Export it with just one.")
     if any("batch_norm" in node.name and node.args[5:6] == (True,) for node in nodes.values()):
         raise ModelError("It was exported in training mode. Call model.eval(), and export again.")
-    batch, *shape = (n if isinstance(n, int) else None for n in nodes[inputs[0]].meta["val"].shape)
-    runtime = TorchRuntime(program.module(check_guards=False), device, batch)
-    runtime.shape = tuple(shape)
+    module, example = program.module(check_guards=False), tensors[0].meta["val"]
+    if program.call_spec.in_spec != pytree.tree_structure(((example,), {})):
+        module = _Positional(module, inputs, program.call_spec.in_spec)
+    batch, *shape = _lengths(example)
+    most = None
+    if batch is None:
+        bounds = program.range_constraints[example.shape[0].node.expr]
+        most = int(bounds.upper) if bounds.upper < 2**31 else None
+        # Torch lets a batch of one pass a least size of two. 2 * n has gaps between its bounds.
+        if bounds.lower > 2 or not example.shape[0].node.expr.is_symbol:
+            batch, most = int(bounds.lower), None
+    runtime = TorchRuntime(module, device, batch)
+    runtime.shape, runtime.most, runtime.dtype = tuple(shape), most, example.dtype
+    if example.dtype in (torch.uint8, torch.float64):
+        runtime.expect(np.uint8 if example.dtype == torch.uint8 else np.float64)
     return runtime
+
+
+def _lengths(example: Tensor) -> list[int | None]:
+    return [n if isinstance(n, int) else None for n in example.shape]
+
+
+class _Positional(nn.Module):
+    """A program that takes its tensor by keyword, in a container, or beside constants."""
+
+    def __init__(self, program: nn.Module, inputs: list[Any], structure: Any) -> None:
+        super().__init__()
+        self.program, self._inputs, self._structure = program, inputs, structure
+
+    def train(self, mode: bool = True) -> Self:
+        return self  # An exported program has its mode built in.
+
+    def forward(self, x: Tensor) -> Any:
+        leaves = [getattr(each, "value", x) for each in self._inputs]
+        args, kwargs = pytree.tree_unflatten(leaves, self._structure)
+        return self.program(*args, **kwargs)
 
 
 def load_script(spec: ModelSpec, device: torch.device) -> Runtime:
@@ -50,10 +95,10 @@ def load_script(spec: ModelSpec, device: torch.device) -> Runtime:
 class ScriptRuntime(TorchRuntime):
     """TorchScript hides its calls from Python, so a recording of one run stands in for them."""
 
-    def forward(self, x: Tensor, *, quick: bool = False) -> Tensor:
+    def call(self, x: Tensor, memory_format: torch.memory_format) -> Any:
         # The optimiser rewrites the graph after a few calls, which changes the rounding.
         with torch.jit.optimized_execution(False):
-            return super().forward(x, quick=quick)
+            return super().call(x, memory_format)
 
     def tracer(self, x: Tensor) -> Tracer:
         from torch.fx.experimental.proxy_tensor import make_fx
@@ -62,7 +107,7 @@ class ScriptRuntime(TorchRuntime):
             return pick(self.module(batch), self.head)
 
         size = self.batch or 1
-        with torch.jit.optimized_execution(False):
+        with torch.jit.optimized_execution(False), without_cudnn():
             recording = make_fx(call)(padded(x, size)[:size].to(self.dtype).contiguous())
         for node in recording.graph.find_nodes(
             op="call_function", target=torch.ops.aten.view.default

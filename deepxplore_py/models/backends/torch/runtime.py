@@ -6,11 +6,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from deepxplore_py.errors import ModelError
+from deepxplore_py.models.backends.tokens import may_be_tokens
+from deepxplore_py.models.backends.torch.lookups import refuse_lookups
 from deepxplore_py.models.backends.torch.sites import Recorder, Survey, Trial, pool
 from deepxplore_py.models.base import Activations
 from deepxplore_py.models.layers import map_layers, side_by_side
@@ -26,7 +29,8 @@ from deepxplore_py.models.runtime import (
     pick,
     round_size,
 )
-from deepxplore_py.spaces import Preprocess
+from deepxplore_py.modes import default_type
+from deepxplore_py.spaces import Preprocess, Space
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -47,6 +51,8 @@ class TorchRuntime(Runtime):
 
     name = f"torch {torch.__version__}"
     inside = f"{__package__}.intermediates"
+    most: int | None = None
+    """The largest batch that it takes, if there is one."""
 
     def __init__(self, module: nn.Module, device: torch.device, batch: int | None = None) -> None:
         with suppress(NotImplementedError):  # An exported program has its mode built in.
@@ -55,13 +61,18 @@ class TorchRuntime(Runtime):
         self.frozen = {name for name, p in module.named_parameters() if not p.requires_grad}
         for parameter in module.parameters():
             parameter.requires_grad_(False).grad = None
-        floats = (t.dtype for t in self._tensors() if t.is_floating_point() and t.ndim)
+        tensors = [*self._tensors(), *filter(torch.is_tensor, vars(module).values())]
+        floats = (t.dtype for t in tensors if t.is_floating_point() and t.ndim)
         self.dtype = next(floats, torch.float32)
         self.rounding = max(self.rounding, 10 * torch.finfo(self.dtype).eps)
         self.preprocess = Preprocess(dtype=torch.promote_types(self.dtype, torch.float32))
         self._declared_batch = self.batch = batch
         self._format = torch.contiguous_format
         self._vmap = self._quick = False
+
+    def bind(self, space: Space) -> None:
+        if may_be_tokens(space.shape):
+            refuse_lookups(self.module, self.batch or 1, space.shape)
 
     def fit(self, x: Tensor) -> None:
         self.batch, self._vmap, self._quick = self._declared_batch, False, False
@@ -80,7 +91,17 @@ class TorchRuntime(Runtime):
             self._quick = self._gains_from_kernels(x)
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        return named(self.module(x.to(self.dtype, memory_format=self._format, copy=True)))
+        return named(self.call(x, self._format))
+
+    def call(self, x: Tensor, memory_format: torch.memory_format) -> Any:
+        """All that the module returns."""
+        if not self.dtype.is_floating_point:
+            x = x.round().clamp(torch.iinfo(self.dtype).min, torch.iinfo(self.dtype).max)
+        # Always a copy, because a model may normalise its input in place.
+        x = x.to(self.dtype, memory_format=memory_format, copy=True)
+        # What a float64 model makes as it runs, such as a first state, must be float64 too.
+        with default_type(self.dtype) if self.dtype == torch.float64 else nullcontext():
+            return self.module(x)
 
     def run(self, x: Tensor) -> Tensor:
         return self.batched(lambda batch: [self.forward(batch)], x)[0]
@@ -94,8 +115,8 @@ class TorchRuntime(Runtime):
         """Whether to use the quicker kernels, which on a small batch cost more than they save."""
         return self._quick and x.numel() >= 2**15
 
-    def tracer(self, x: Tensor) -> Tracer:
-        return TorchTracer(self, x)
+    def tracer(self, x: Tensor) -> Tracer | None:
+        return TorchTracer(self, x[: self.most]) if self.dtype.is_floating_point else None
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -106,14 +127,13 @@ class TorchRuntime(Runtime):
         return digest.hexdigest()
 
     def forward(self, x: Tensor, *, quick: bool = False) -> Tensor:
-        # Always a copy, because a model may normalise its input in place.
-        x = x.to(
-            self.dtype, memory_format=torch.channels_last if quick else self._format, copy=True
-        )
-        return as_rows(pick(self.module(x), self.head), len(x))
+        result = self.call(x, torch.channels_last if quick else self._format)
+        return as_rows(pick(result, self.head), len(x))
 
     def batched(self, run: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Sequence[Tensor]:
         """Apply `run` to a batch of any length, even if the module takes only one."""
+        if self.batch is None and self.most:
+            return [torch.cat(column) for column in zip(*map(run, x.split(self.most)), strict=True)]
         if self.batch is None:
             size = round_size(len(x)) if x.ndim == 4 and x.is_cpu else len(x)
             return run(x) if size == len(x) else [part[: len(x)] for part in run(padded(x, size))]
@@ -210,6 +230,6 @@ def twin_tracer(twin: TorchRuntime, judge: Runtime, x: Tensor) -> Tracer:
     tolerance = 1e-2 if twin.dtype == torch.float16 else 1e-3
     if not agree(twin.run(x).cpu(), judge.run(x).cpu(), tolerance):
         raise ValueError(f"its conversion to torch does not answer as {judge.name} does")
-    tracer = twin.tracer(x)
+    tracer = TorchTracer(twin, x)
     tracer.is_judge = False
     return tracer

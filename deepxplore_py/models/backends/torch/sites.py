@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from deepxplore_py.models.backends.torch.kernels import KERNELS
 from deepxplore_py.models.layers import SOFTMAXES, Call
+from deepxplore_py.modes import without_cudnn
 
 _ACTIVATION = re.compile(
     "[cgs]?elu|(leaky_|p|r)?relu6?|glu|mish|silu|hardswish|threshold|softplus|softsign"
@@ -24,6 +26,8 @@ _ACTIVATION = re.compile(
 )
 _ACTIVATIONS = frozenset(filter(_ACTIVATION.fullmatch, dir(functional) + dir(torch._C._nn)))
 _DENSE = frozenset({"linear", "matmul", "addmm"})
+_TURNS = frozenset({"permute", "transpose", "movedim", "moveaxis", "swapaxes"})
+_RECURRENT = frozenset({"lstm", "gru", "rnn_tanh", "rnn_relu"})
 
 
 @lru_cache(maxsize=4096)
@@ -35,31 +39,62 @@ def _name(function: Callable[..., Any]) -> str:
 
 def _is_site(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
     if name == "mean":  # Global average pooling, as people write it and as exporters lower it.
-        axes = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
-        return isinstance(axes, list | tuple) and sorted(a % 4 for a in axes) == [2, 3]
+        return _mean_axes(args, kwargs) in ([2, 3], [1, 2])
     return name in _ACTIVATIONS or name in SOFTMAXES or "_pool" in name
 
 
+def _mean_axes(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[int]:
+    axes = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
+    return sorted(axis % 4 for axis in axes) if isinstance(axes, list | tuple) else []
+
+
 class Survey(TorchFunctionMode):
-    """Keeps a copy of every call that may be a layer."""
+    """Keeps a copy of every call that may be a layer, and follows where the channels are."""
 
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []
-        self._channels_last = True
+        self._axes = WeakTensorKeyDictionary()
+        self._usual = -1
+        """Where the last convolution or dense layer had them."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = _name(func), kwargs or {}
-        if name in _DENSE or name.startswith("conv"):
-            self._channels_last = name in _DENSE
-        if not _is_site(name, args, kwargs):
-            return func(*args, **kwargs)
-        before = _argument(args, kwargs)
-        before = before.clone() if name in SOFTMAXES or name == "sigmoid" else before
+        is_site = _is_site(name, args, kwargs)
+        before = _argument(args, kwargs) if is_site else None
+        if before is not None and (name in SOFTMAXES or name == "sigmoid"):
+            before = before.clone()
         result = func(*args, **kwargs)
-        axis = -1 if self._channels_last and name in _ACTIVATIONS else 1
-        self.calls.append(Call(name, name, axis, before, _tensor(result).clone()))
+        output = result[0] if is_site and isinstance(result, tuple) else result
+        if not isinstance(output, Tensor):
+            return result
+        if output.ndim > 2 and (axis := self._channels(name, args, output)) is not None:
+            self._axes[output] = axis
+        if name in _DENSE or name.startswith("conv"):
+            self._usual = -1 if name in _DENSE else 1
+        if before is not None:
+            axis = self._axes.get(output, self._usual if name in _ACTIVATIONS else 1)
+            if name == "mean":
+                axis = 1 if _mean_axes(args, kwargs) == [2, 3] else -1
+                if axis == -1 and self._axes.get(before) != 3:
+                    output = output[:0]  # A mean over channels and rows is no layer.
+            self.calls.append(Call(name, name, axis, before, output.clone()))
         return result
+
+    def _channels(self, name: str, args: Any, output: Tensor) -> int | None:
+        if name in _DENSE:
+            return output.ndim - 1
+        if name.startswith("conv") or "_pool" in name:
+            return 1
+        for source in (a for a in args if isinstance(a, Tensor) and a in self._axes):
+            axis = self._axes[source]
+            if name in _TURNS:
+                places = zip(output.shape, output.stride(), strict=True)
+                own = (source.shape[axis], source.stride(axis))
+                return next((i for i, place in enumerate(places) if i and place == own), None)
+            if source.shape == output.shape:
+                return axis
+        return None
 
 
 class Recorder(TorchFunctionMode):
@@ -82,6 +117,9 @@ class Recorder(TorchFunctionMode):
             if self._quick and "indices" not in func.__name__
             else None
         )
+        if name in _RECURRENT and torch.is_grad_enabled():
+            with without_cudnn():
+                result = func(*args, **kwargs)
         result = func(*args, **kwargs) if result is None else result
         if not is_site:
             return result
