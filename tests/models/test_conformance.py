@@ -113,7 +113,7 @@ def test_the_objectives_own_error_comes_through(form, error, loaded, data):
 @pytest.mark.parametrize("form", FORMS)
 def test_records_how_to_load_it_again(form, loaded, source):
     info = loaded(form).info
-    assert (info.sha256 is None) == (form == "function")
+    assert len(info.sha256) == 64
     is_plain_file = form in ("keras", "h5") or form.startswith(("onnx", "tflite"))
     assert info.runs_code == (not is_plain_file)
     if form in ("module", "script-live", "keras-live", "function"):

@@ -1,42 +1,41 @@
 """Importing the code that `file.py:name` or `package.module:name` names."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import reduce
 from importlib.machinery import PathFinder
-from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from deepxplore_py.errors import ModelError
+from deepxplore_py.models.loading.projects import Project, is_installed
 
-_added: dict[str, Path] = {}
-"""What factories have added to sys.path, and the folder of the last one to do so."""
-_neighbours: dict[str, Path] = {}
-"""The top-level modules that factories have imported from their own or added folders, and those."""
-_displaced: dict[str, tuple[str, ModuleType]] = {}
-"""The names and modules that made way for another folder's, by file. Models still run them."""
+_projects: dict[Path, Project] = {}
+"""By folder. Its factories share their modules, some of which cannot be run twice."""
 
 
 def loaded_modules() -> list[tuple[str, ModuleType]]:
-    """The items of `sys.modules`, and those that a later factory's modules have displaced."""
-    return [*sys.modules.items(), *_displaced.values()]
+    """The items of `sys.modules`, and those that factories have imported from their own folders."""
+    return [*sys.modules.items(), *(item for p in _projects.values() for item in p.modules.items())]
 
 
 @contextmanager
 def imported(where: str, name: str) -> Iterator[Any]:
-    """The named object. Until the block ends, its code can import its neighbours."""
-    is_file = where.endswith(".py")
-    # As for a script, that is the file's folder; as for `python -m`, the current one.
-    folder = Path(where).parent if is_file else Path.cwd()
+    """The named object. Its code can import its neighbours."""
+    folder = _folder(where)
+    if folder not in _projects or _projects[folder].is_stale:
+        _projects[folder] = Project(folder)
+    project = _projects[folder]
     try:
-        with _importing_from(folder), redirect_stdout(sys.stderr):  # stdout is for results.
-            module = _run_file(Path(where)) if is_file else importlib.import_module(where)
+        with project.entered(), redirect_stdout(sys.stderr):  # stdout is for results.
+            is_file = where.endswith(".py")
+            module = _run_file(Path(where), project) if is_file else importlib.import_module(where)
             yield _attribute(module, where, name)
     except SystemExit as error:
         raise ModelError(
@@ -44,43 +43,63 @@ def imported(where: str, name: str) -> Iterator[Any]:
         ) from error
 
 
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Two checkouts name their modules alike, and the second must not be given the first's."""
-    # There is no telling what this factory will add to sys.path, so all that others added goes.
-    others = [entry for entry, owner in _added.items() if owner != folder]
-    aside = [entry for entry in sys.path if entry in others]
-    for name, source in list(_neighbours.items()):
-        shadowed = source != folder and PathFinder.find_spec(name, [str(folder)])
-        if shadowed or source in map(Path, others):
-            _displace(name)
-    sys.path[:] = path = [str(folder), *(entry for entry in sys.path if entry not in aside)]
-    modules = set(sys.modules)
+def source_files(where: str) -> list[Path]:
+    """A factory's file, and those in its own folders that import statements lead to from it.
+
+    They are read from the source, since what has in fact been imported differs between processes.
+    """
+    project = _projects.get(_folder(where)) or Project(_folder(where))
+    if where.endswith(".py"):
+        folders, waiting = project.folders, [("", Path(where))]
+    elif where.partition(".")[0] == "deepxplore_py":
+        return []
+    else:
+        waiting = list(_files(where, [str(project.folder), *sys.path]))
+        if not waiting or is_installed(waiting[-1][1]):
+            return [file for _, file in waiting[-1:]]
+        package, file = waiting[-1]
+        folders = [str(file.parents[len(package.split(".")) if package else 0]), *project.added]
+    found: set[Path] = set()
+    while waiting:
+        package, file = waiting.pop()
+        if file not in found:
+            found.add(file)
+            waiting += (each for name in _imports(file, package) for each in _files(name, folders))
+    return sorted(found)
+
+
+def _files(name: str, folders: list[str]) -> Iterator[tuple[str, Path]]:
+    """The package and the file of each module on the way to this one. None of them is run."""
+    parts = name.split(".")
+    for depth, part in enumerate(parts):
+        if not part or parts[0] == "deepxplore_py":
+            return
+        # As if it were at the top, because a finder looks for the parent in sys.modules.
+        if (spec := PathFinder.find_spec(part, folders)) is None:
+            return
+        inner = [folder for old in folders if Path(folder := f"{old}/{part}").is_dir()]
+        folders = list(spec.submodule_search_locations or ()) if spec.origin else inner
+        if spec.origin and spec.origin.endswith(".py"):
+            yield ".".join(parts[: depth + bool(folders)]), Path(spec.origin)
+
+
+def _imports(file: Path, package: str) -> Iterator[str]:
     try:
-        yield
-    finally:
-        new = (entry for entry in sys.path if entry not in path)
-        _added.update({e: folder for e in new if not Path(e).is_relative_to(sys.prefix)})
-        own = [folder, *(Path(entry) for entry, owner in _added.items() if owner == folder)]
-        for name, source in product(sys.modules.keys() - modules, own):
-            if "." not in name and _lies_in(sys.modules[name], source):
-                _neighbours[name] = source
-        sys.path.remove(str(folder))
-        sys.path += [entry for entry in aside if entry not in sys.path]
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):  # Then it has never been imported either.
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
-def _displace(name: str) -> None:
-    del _neighbours[name]
-    for loaded in [key for key in list(sys.modules) if key.partition(".")[0] == name]:
-        module = sys.modules.pop(loaded)
-        if file := getattr(module, "__file__", None):
-            _displaced[file] = loaded, module
-
-
-def _lies_in(module: ModuleType, folder: Path) -> bool:
-    spec = getattr(module, "__spec__", None)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-    return any(place and Path(place).parent.resolve() == folder.resolve() for place in places)
+def _folder(where: str) -> Path:
+    """As for a script, that is the file's folder; as for `python -m`, the current one."""
+    return Path(where).absolute().parent if where.endswith(".py") else Path.cwd()
 
 
 def _attribute(module: ModuleType, where: str, name: str) -> Any:
@@ -91,13 +110,14 @@ def _attribute(module: ModuleType, where: str, name: str) -> Any:
         raise ModelError(f"{where} has no {name}. It has: {', '.join(names)}.") from None
 
 
-def _run_file(path: Path) -> ModuleType:
+def _run_file(path: Path, project: Project) -> ModuleType:
     if not path.is_file():
         raise ModelError(f"{path} does not exist. Check the path.")
     # Two files of one name, or one that is named like an installed package, must not collide.
-    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    name = f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     found = importlib.util.spec_from_file_location(name, path)
-    assert found and found.loader
+    assert found
+    found.loader = project.loader(found)
     sys.modules[name] = module = importlib.util.module_from_spec(found)
     found.loader.exec_module(module)
     return module

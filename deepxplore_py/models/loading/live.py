@@ -3,6 +3,7 @@
 import inspect
 import sys
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,14 @@ from deepxplore_py.models.backends.torch.runtime import TorchRuntime, private_co
 from deepxplore_py.models.loading import factories
 from deepxplore_py.models.runtime import Runtime
 from deepxplore_py.models.spec import ModelSpec
+from deepxplore_py.modes import standard_modes
 
 
 def load(spec: ModelSpec, device: torch.device) -> Runtime:
     found = factories.imported(*spec.factory) if spec.factory else nullcontext(spec.source)
-    with without_banners(), found as source:  # A factory may import TensorFlow.
+    # A factory may start TensorFlow, or set torch's default type.
+    starts = spec.factory and "tensorflow" not in sys.modules and find_spec("tensorflow")
+    with without_banners() if starts else nullcontext(), standard_modes(), found as source:
         model = _built(source)
     if spec.weights and model is spec.source and not isinstance(model, nn.Module):
         raise UsageError("weights= would change your model. Load them yourself, or pass a factory.")
