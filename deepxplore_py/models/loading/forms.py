@@ -81,6 +81,7 @@ FORMS = (
         "backends.tflite.runtime:load",
         runs_code=False,
     ),
+    Form("an OpenVINO model", _suffix(".xml"), "backends.openvino:load", runs_code=False),
     Form(
         "a once-for-all model",
         _suffix(".oat"),
@@ -116,8 +117,8 @@ def form_of(spec: ModelSpec) -> Form:
             "a function that loads it and returns the model."
         )
     raise ModelError(
-        "It is damaged, or not a model. Give a .pt2, TorchScript, .keras, .h5, .onnx or .tflite "
-        "file, a SavedModel folder, file.py:factory or hf:NAME."
+        "It is damaged, or not a model. Give a .pt2, TorchScript, .keras, .h5, .onnx, .tflite or "
+        ".xml file, a SavedModel folder, file.py:factory or hf:NAME."
     )
 
 
