@@ -169,6 +169,12 @@ def _text(value: Any) -> str:
     return text
 
 
+def _hub_name(value: Any) -> str:
+    if not (text := _text(value)).startswith("hf:") or text == "hf:":
+        raise ValueError
+    return text
+
+
 def _one_of(*words: str) -> tuple[Callable[[Any], str], str]:
     return lambda value: words[words.index(str(value).lower())], " or ".join(words)
 
@@ -184,7 +190,7 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "size": (parse_size, f"a side or HEIGHTxWIDTH up to {MAX_SIDE}, such as 224 or 66x200"),
     "crop": (parse_size, f"a side or HEIGHTxWIDTH up to {MAX_SIDE}, such as 224"),
     "fit": _one_of("stretch", "cover", "letterbox"),
-    "like": (_text, "a Hugging Face model, such as hf:microsoft/resnet-18"),
+    "like": (_hub_name, "a Hugging Face model, such as hf:microsoft/resnet-18"),
     "head": (lambda value: _text(str(value)), "the name or the number of one of its outputs"),
     "output": _one_of("logits", "probabilities"),
     "scaler": (lambda value: Path(_text(value)), "an .npz file"),

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
@@ -79,7 +80,10 @@ class Preprocess:
         elif self.fit != "stretch":
             by_height = (size[0] * width >= size[1] * height) == (self.fit == "cover")
             new, old = (size[0], height) if by_height else (size[1], width)
-            return (max(height * new // old, 1), max(width * new // old, 1)), self.crop or size
+            # torchvision cuts the longer side short, and YOLO's letterbox rounds it.
+            whole = int if self.fit == "cover" else round
+            rows, columns = (max(whole(side * new / old), 1) for side in (height, width))
+            return (rows, columns), self.crop or size
         return size, self.crop or size
 
     def _resized(self, x: Tensor) -> Tensor:
@@ -89,6 +93,9 @@ class Preprocess:
         size, frame = self.geometry(height, width)
         if size == frame == (height, width):
             return x
+        if self.fit == "letterbox" and self.crop:  # The crop is of the picture with its bars.
+            boxed = replace(self, crop=None)._resized(x)
+            return Preprocess(crop=self.crop)._resized(boxed)
         rows = _resampling(height, size[0], frame[0], self.resample, x.dtype, x.device)
         columns = _resampling(width, size[1], frame[1], self.resample, x.dtype, x.device)
         x = x @ columns.T
@@ -135,9 +142,14 @@ def _resampling(
 
     Unlike `interpolate`, a product with it has a backward pass that is deterministic on a GPU.
     """
-    identity = torch.eye(old, dtype=torch.float64)[None, None]
-    matrix = functional.interpolate(identity, (new, old), mode=mode, antialias=True)[0, 0]
-    start = (new - kept) // 2
+    identity = torch.eye(old, dtype=torch.float64)
+    if mode == "nearest":  # Torch breaks its ties otherwise than Pillow does.
+        places = Image.fromarray(np.arange(old, dtype=np.int32)[None])
+        matrix = identity[np.array(places.resize((new, 1), Image.Resampling.NEAREST))[0]]
+    else:
+        matrix = functional.interpolate(identity[None, None], (new, old), mode=mode, antialias=True)
+        matrix = matrix[0, 0]
+    start = int((new - kept) / 2)  # An odd pixel is cut from the far side, or added there.
     return functional.pad(matrix, (0, 0, -start, start + kept - new)).to(device, dtype)
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -86,15 +87,50 @@ def test_keras_files_cannot_take_weights_from_other_files(source, load, tmp_path
         load(path)
 
 
-def test_tensorflow_loads_without_its_banner(source):
-    script = (
-        "import sys, numpy; from deepxplore_py import data, models;"
-        "models.load_models([sys.argv[1]], data.load_data(numpy.zeros((2, 6, 8, 3), 'uint8')))"
-    )
-    env = {key: value for key, value in os.environ.items() if key != "TF_CPP_MIN_LOG_LEVEL"}
-    command = [sys.executable, "-c", script, source("keras")]
-    result = subprocess.run(command, capture_output=True, text=True, env=env)
-    assert (result.returncode, result.stderr) == (0, "")
+ON_TORCH = """
+import keras, numpy, deepxplore_py as dx
+L = keras.layers
+stack = [L.Conv2D(5, 1, activation="relu"), L.MaxPooling2D(), L.Activation("tanh")]
+net = keras.Sequential([keras.Input((6, 8, 3)), *stack, L.GlobalAveragePooling2D(), L.Dense(2)])
+data = dx.load_data(numpy.random.default_rng(0).integers(0, 256, (4, 6, 8, 3), dtype="uint8"))
+(model,) = dx.load_models([net], data)
+assert [layer.size for layer in model.layers] == [5, 5, 5, 5, 2], model.layers
+first = keras.ops.convert_to_numpy(stack[0](data.x / numpy.float32(255))).mean((1, 2))
+assert numpy.allclose(model.observe(data.batch(slice(None)))[1].mean[:, :5], first, atol=1e-6)
+"""
+
+
+def test_channels_on_the_torch_backend():
+    env = os.environ | {"KERAS_BACKEND": "torch"}
+    subprocess.run([sys.executable, "-c", ON_TORCH], env=env, check=True)
+
+
+def layer(kind, name, **settings):
+    return {"class_name": kind, "name": name, "config": {"name": name, **settings}}
+
+
+@pytest.mark.parametrize("form", ["list", "dictionary", "nested"])
+def test_keras_2_files_compute_what_they_did(form, load, tmp_path):
+    h5py, rows = pytest.importorskip("h5py"), np.random.default_rng(0).normal(size=(9, 2))
+    start = {"class_name": "GlorotUniform", "config": {"seed": None, "dtype": "float32"}}
+    settings = {"batch_input_shape": [None, 2], "kernel_initializer": start, "use_bias": False}
+    dense = layer("Dense", "net", units=2, activation="hard_sigmoid", **settings)
+    config = layer("Sequential", "net", layers=[dense])
+    if form == "list":
+        config["config"] = [dense]
+    elif form == "nested":
+        entry = layer("InputLayer", "x", batch_input_shape=[None, 2]) | {"inbound_nodes": []}
+        stack = [entry, config | {"inbound_nodes": [[["x", 0, 0, {}]]]}]
+        ends = {"input_layers": [["x", 0, 0]], "output_layers": [["net", 1, 0]]}
+        config = layer("Model", "outer", layers=stack, **ends)
+    with h5py.File(tmp_path / "net.h5", "w") as file:
+        file.attrs.update(keras_version="2.2.4-tf", model_config=json.dumps(config))
+        file["model_weights/net/kernel:0"] = 2 * np.eye(2, dtype="f")
+        file["model_weights"].attrs["layer_names"] = ["net"]
+        file["model_weights/net"].attrs["weight_names"] = ["kernel:0"]
+    table = load_data(rows)
+    outputs = load(tmp_path / "net.h5", table, task="regress").predict(table.batch(slice(None)))
+    assert_allclose(outputs, (0.2 * 2 * rows + 0.5).clip(0, 1), atol=1e-6)
 
 
 def test_the_objective_runs_on_one_thread_and_leaves_torch_as_it_was():

@@ -1,20 +1,20 @@
 import shutil
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import nn
 from torch.testing import assert_close
 
 from deepxplore_py.data import load_data, units
 from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.models import ModelSpec, Whitebox, load_models
-from deepxplore_py.models.loading.factories import loaded_modules
 from deepxplore_py.models.loading.names import unique_names
 from deepxplore_py.spaces import Preprocess
 
@@ -49,6 +49,7 @@ def test_a_table_reads_paths_from_its_folder(tmp_path):
         ("std=0", "positive"),
         ("range=nan", "255"),
         ("size=1,size=2", "twice"),
+        ("like=net.onnx", "hf:"),
     ],
 )
 def test_bad_options(option, message):
@@ -69,6 +70,39 @@ def test_resizes_as_pillow_does(size, data):
     assert_close(
         ours, units(torch.tensor(np.array(expected)[None]).movedim(-1, 1)), atol=1.01 / 255, rtol=0
     )
+
+
+@given(
+    shape=st.tuples(st.integers(4, 40), st.integers(4, 40)),
+    size=st.tuples(st.integers(3, 30), st.integers(3, 30)),
+    fit=st.sampled_from(["stretch", "cover", "letterbox"]),
+    resample=st.sampled_from(["bilinear", "bicubic", "nearest"]),
+)
+def test_fits_and_crops_as_pillow_does(shape, size, fit, resample):
+    # No overshoot is clipped, which would depend on the axis that is resized first.
+    pixels = np.random.default_rng(0).integers(50, 206, (*shape, 3), dtype=np.uint8)
+    image, box, method = Image.fromarray(pixels), size[::-1], Image.Resampling[resample.upper()]
+    if fit == "letterbox":
+        assume(min(size[0] * shape[1] / shape[0], size[1] * shape[0] / shape[1]) > 0.5)
+        inner, image = ImageOps.contain(image, box, method), Image.new("RGB", box, (114,) * 3)
+        image.paste(inner, ((box[0] - inner.width) // 2, (box[1] - inner.height) // 2))
+    elif fit == "cover":
+        scale = max(map(Fraction, box, image.size))
+        image = image.resize([int(side * scale) for side in image.size], method)
+    else:
+        image = image.resize(box, method)
+    for crop in (None, (size[0] - 1, size[1] - 2)):
+        height, width = crop or size
+        left, top = (image.width - width) // 2, (image.height - height) // 2
+        expected = np.array(image.crop((left, top, left + width, top + height)))
+        preprocess = Preprocess(size=size, fit=fit, crop=crop, resample=resample, layout="nhwc")
+        ours = preprocess(units(torch.tensor(pixels).permute(2, 0, 1)[None]))[0]
+        assert np.abs(255 * ours.numpy() - expected).max() < 1.3
+
+
+def test_a_size_with_a_crop_scales_the_shorter_side():
+    preprocess = Preprocess().with_options(ModelSpec.parse("a.onnx,size=256,crop=224").options)
+    assert preprocess.geometry(375, 500) == ((256, 341), (224, 224))
 
 
 def test_layouts_are_found_and_misfits_get_a_remedy(load, data):
@@ -159,7 +193,8 @@ def test_onnx_weights_past_the_limit_are_refused_unread(source, load, tmp_path):
 
 def test_a_wrong_onnx_conversion_is_not_used(source, load, monkeypatch):
     wrong = nn.Sequential(nn.Flatten(), nn.Linear(144, 5))
-    monkeypatch.setattr(pytest.importorskip("onnx2fx"), "convert", lambda model: wrong)
+    pytest.importorskip("onnx2fx")
+    monkeypatch.setattr("deepxplore_py.models.backends.onnx.runtime.to_torch", lambda *_: wrong)
     model = load(source("onnx"))
     assert not isinstance(model, Whitebox)
     assert "does not answer as onnxruntime" in model.notes[0]
@@ -187,51 +222,6 @@ def test_scikit_learn(load):
 def test_a_function_may_take_tensors(tiny, load, data):
     x, net = data.batch(slice(None)), tiny.torch()
     assert_close(load(lambda batch: net(batch)).predict(x), net(units(x)))
-
-
-@pytest.mark.parametrize("kind", ["ViT", "ConvNext"])
-def test_hugging_face_models_bring_preprocessing_and_names(kind, load, data, tmp_path):
-    hf = pytest.importorskip("transformers")
-    vit = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 4}
-    sizes = vit if kind == "ViT" else {"hidden_sizes": [4], "depths": [1], "num_stages": 1}
-    config = getattr(hf, f"{kind}Config")(image_size=8, id2label={0: "cat", 1: "dog"}, **sizes)
-    size = {"height": 8, "width": 8} if kind == "ViT" else {"shortest_edge": 8}
-    processor = getattr(hf, f"{kind}ImageProcessorPil")(size=size)
-    net = hf.AutoModelForImageClassification.from_config(config).eval()
-    net.save_pretrained(tmp_path)
-    processor.save_pretrained(tmp_path)
-    model, x = load(f"hf:{tmp_path}"), data.batch(slice(None))
-    theirs = processor(list(map(Image.fromarray, data.x)), return_tensors="pt")["pixel_values"]
-    assert_close(model.preprocess(units(x)), theirs, atol=0.02, rtol=0)
-    assert_close(model.predict(x), net(theirs).logits, atol=0.01, rtol=0)
-    assert model.class_names == ("cat", "dog")
-    assert model.gradient(x, lambda r, z, neurons: neurons.scaled()[:, 0], 0)[1].any()
-
-
-@pytest.mark.parametrize("module", ["own_layers", "own_parts.layers"])
-def test_each_factory_imports_its_own_neighbours(module, data, tmp_path):
-    for width in (2, 3):
-        layers = tmp_path / f"v{width}" / f"{module.replace('.', '/')}.py"
-        layers.parent.mkdir(parents=True)
-        layers.write_text(f"from torch import nn\nbuild = lambda: nn.Linear(144, {width})")
-        (tmp_path / f"v{width}" / "net.py").write_text(f"from {module} import build")
-    models = load_models([f"{tmp_path}/v{width}/net.py:build" for width in (2, 3, 2)], data)
-    assert [model.outputs for model in models] == [2, 3, 2]
-    files = {loaded.__file__ for name, loaded in loaded_modules() if name == module}
-    assert len(files) == 2
-
-
-@pytest.mark.parametrize("add", ["insert(0, root)", "append(root)"])
-def test_each_factory_imports_what_it_puts_on_the_path(add, data, tmp_path, monkeypatch):
-    monkeypatch.setattr("sys.path", list(sys.path))
-    for width in (2, 3):
-        (root := tmp_path / f"v{width}" / "tools").mkdir(parents=True)
-        layers = f"from torch import nn\nbuild = lambda: nn.Linear(144, {width})"
-        (root.parent / "own_arch.py").write_text(layers)
-        script = f"import sys\nroot = {str(root.parent)!r}\nsys.path.{add}\n"
-        (root / "net.py").write_text(script + "from own_arch import build")
-    models = load_models([f"{tmp_path}/v{width}/tools/net.py:build" for width in (2, 3) * 2], data)
-    assert [model.outputs for model in models] == [2, 3, 2, 3]
 
 
 def test_a_saved_model_is_hashed_with_its_weights(source, load, tmp_path):

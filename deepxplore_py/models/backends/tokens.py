@@ -17,7 +17,7 @@ _LOOKUPS = {"onehot": 0, "embeddinglookup": 0} | dict.fromkeys(
 _KEEP_IDS = {
     *("cast", "convert", "to", "tocopy", "long", "int", "quantize", "dequantize", "identity"),
     *("reshape", "view", "flatten", "squeeze", "unsqueeze", "expanddims", "transpose", "permute"),
-    *("t", "contiguous", "clone", "round", "clip", "clamp", "minimum", "maximum"),
+    *("t", "contiguous", "clone", "round", "clip", "clipbyvalue", "clamp", "minimum", "maximum"),
     *("add", "addv2", "where", "selectv2"),  # Exporters wrap negative ids around with these.
 }
 

@@ -24,9 +24,14 @@ def arrange(runtime: Runtime, spec: ModelSpec, space: Space, x: Tensor) -> Accep
     special = {option for kind in SPACES.values() for option in kind.model_options}
     if wrong := special.intersection(spec.options) - space.model_options:
         raise ModelError(f"{min(wrong)}= does not apply to {space.plural}. Drop it.")
+    names = runtime.class_names
+    if spec.like:
+        from deepxplore_py.models.backends.huggingface import imitate
+
+        imitate(runtime, spec.like, space)
     wanted = runtime.preprocess.with_options(spec.options)
     try:
-        return _first_accepted(runtime, space, wanted, x, free_layout=spec.layout is None)
+        accepted = _first_accepted(runtime, space, wanted, x, free_layout=spec.layout is None)
     except DeepXploreError:
         raise
     except SystemExit as error:
@@ -36,6 +41,10 @@ def arrange(runtime: Runtime, spec: ModelSpec, space: Space, x: Tensor) -> Accep
         raise ModelError(
             f"It does not take the inputs, {space}: {reason(error)}. {remedy}"
         ) from error
+    # A model that was tuned on other classes shares only the preprocessing.
+    if all(values[0].numel() != len(runtime.class_names) for values in accepted[1].values()):
+        runtime.class_names = names
+    return accepted
 
 
 def _first_accepted(

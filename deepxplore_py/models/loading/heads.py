@@ -78,6 +78,8 @@ def _error(a: Tensor, b: Tensor) -> float:
 def _evident(heads: Heads, data: Dataset) -> tuple[str, str] | None:
     if "logits" in heads:
         return "logits", "it is named so"
+    if heads.keys() == {"last_hidden_state", "pooler_output"}:
+        return "pooler_output", "it is the embedding of the whole input"
     if data.y is None or data.y.ndim > 1 or data.y.dtype.kind == "f":
         return None
     classes = max(len(data.class_names), int(data.y.max()) + 1)

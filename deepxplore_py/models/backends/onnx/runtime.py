@@ -147,6 +147,8 @@ class OnnxRuntime(Runtime):
         quantised = kinds & {"QuantizeLinear", "DynamicQuantizeLinear"}
         if quantised or self.inputs.dtype.kind != "f" or len(self.inputs.names) > 1:
             return None
+        if self.head in self._columns:  # A proof of its graph would miss that they are moved.
+            return None
         module = to_torch(self.model, str(self.head))
         # Without a batch size it tries a free one, and then 1.
         batch = None if self.batch == 1 else self.batch

@@ -99,6 +99,7 @@ class KerasRuntime(TensorFlowRuntime):
             self.expect(dtype.as_numpy_dtype)
 
     def bind(self, space: Space) -> None:
+        super().bind(space)
         if any(type(layer).__name__ == "Embedding" for layer in self.network._flatten_layers()):
             refuse_lookups(self.call, None, self.shape or space.shape)
 

@@ -143,9 +143,16 @@ def _named_outputs(interpreter: Any) -> dict[str, dict[str, Any]]:
     """As its signature has them. The converter renames and reorders those of the graph."""
     outputs = interpreter.get_output_details()
     by_index = {output["index"]: output for output in outputs}
-    for signature in interpreter._get_full_signature_list().values():
-        if signature["subgraph_index"] == 0:
-            return {name: by_index[i] for name, i in in_order(signature["outputs"]).items()}
+    signatures = interpreter._get_full_signature_list()
+    for key, signature in signatures.items():
+        if interpreter._interpreter.GetSubgraphIndexFromSignature(key) != 0:
+            continue
+        if len(signatures) > 1 and key != "serving_default":
+            raise ModelError(
+                f"It has several signatures: {', '.join(signatures)}. Convert it with only the one "
+                "to test, or pass net.py:predict, a function that runs that one."
+            )
+        return {name: by_index[i] for name, i in in_order(signature["outputs"]).items()}
     names = [output["name"] for output in outputs]
     unique = all(names) and len(set(names)) == len(names)
     return {names[i] if unique else str(i): output for i, output in enumerate(outputs)}

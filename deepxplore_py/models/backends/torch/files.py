@@ -55,11 +55,15 @@ def load_exported(spec: ModelSpec, device: torch.device) -> Runtime:
     batch, *shape = _lengths(example)
     most = None
     if batch is None:
-        bounds = program.range_constraints[example.shape[0].node.expr]
-        most = int(bounds.upper) if bounds.upper < 2**31 else None
-        # Torch lets a batch of one pass a least size of two. 2 * n has gaps between its bounds.
-        if bounds.lower > 2 or not example.shape[0].node.expr.is_symbol:
-            batch, most = int(bounds.lower), None
+        size = example.shape[0].node.expr
+        bounds = program.range_constraints[size]
+        if not size.is_symbol:  # Such as 2 * n, which has gaps between its bounds.
+            least = {n: max(program.range_constraints[n].lower, 2) for n in size.free_symbols}
+            batch = int(size.subs(least))
+        elif bounds.lower > 2:  # Torch lets a batch of one pass a least size of two.
+            batch = int(bounds.lower)
+        elif bounds.upper < 2**31:
+            most = int(bounds.upper)
     runtime = TorchRuntime(module, device, batch)
     runtime.shape, runtime.most, runtime.dtype = tuple(shape), most, example.dtype
     if example.dtype in (torch.uint8, torch.float64):

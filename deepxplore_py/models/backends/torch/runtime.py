@@ -71,6 +71,7 @@ class TorchRuntime(Runtime):
         self._vmap = self._quick = False
 
     def bind(self, space: Space) -> None:
+        super().bind(space)
         if may_be_tokens(space.shape):
             refuse_lookups(self.module, self.batch or 1, space.shape)
 
