@@ -66,7 +66,7 @@ def resolve(rules: Any, data: Dataset) -> Limits:
             low[column], high[column] = 0, len(space.columns[column].categories) - 1
             seen[column] = False
     listed: dict[int, np.ndarray] = {}
-    groups = []
+    groups: list[Group] = []
     for rule in rules:
         columns = _columns(_checked(rule), space)
         if "change" in rule:
@@ -92,12 +92,12 @@ def resolve(rules: Any, data: Dataset) -> Limits:
             low[columns], high[columns], integer[columns] = 0, 1, True
 
     moves = falls | rises
-    for column in np.flatnonzero(moves & ((least < low) | (most > high))):
+    for column in np.flatnonzero(moves & ((least < low) | (most > high))).tolist():
         raise DataError(
             f"The seeds' {names[column]} runs from {least[column]:g} to {most[column]:g}, "
             f"outside its rule's {low[column]:g} to {high[column]:g}. Widen the rule."
         )
-    for column in np.flatnonzero(moves & integer & ~whole):
+    for column in np.flatnonzero(moves & integer & ~whole).tolist():
         raise DataError(
             f"A rule makes {names[column]} an integer, but the seeds hold fractions there. "
             "Rules apply to raw values: pass unscaled seeds, and scale with the model's scaler=."

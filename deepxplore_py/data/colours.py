@@ -23,7 +23,7 @@ def as_shown(image: Any, reopen: Reopen) -> tuple[Image.Image, list[str], int]:
     packing = str(image.tile[0].args) if image.tile else ""  # Decoding forgets it.
     tags, profile = dict(getattr(image, "tag_v2", {})), image.info.get("icc_profile")
     ImageOps.exif_transpose(image, in_place=True)
-    alpha, peak, changes = _alpha(image, packing, reopen), 0, []
+    alpha, peak, changes = _alpha(image, packing, reopen), 0, list[str]()
     if image.mode.startswith(("I", "F")):
         shown, peak = _eight_bit(image, tags)
     else:

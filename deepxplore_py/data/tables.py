@@ -115,12 +115,13 @@ class Table:
             if len(columns[p].categories) == sheet.length and columns[p].dtype == "str"
             if p in called or sheet.length >= _ENOUGH_ROWS
         ]
-        if counted := [p for p in sorted(called) if "int" in columns[p].dtype]:
-            values = sheet.numbers(np.arange(sheet.length), counted).T
+        if numeric := [p for p in sorted(called) if p not in self._codes]:
+            values = sheet.numbers(np.arange(sheet.length), numeric).T
             # Ids of 16 digits and more may round to one float.
             ids += [
                 p
-                for p, column in zip(counted, values, strict=True)
+                for p, column in zip(numeric, values, strict=True)
+                if (column == column.round()).all()
                 if len(np.unique(column)) == sheet.length or abs(column).max() > 2**53
             ]
         return sorted(ids)

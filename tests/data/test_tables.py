@@ -190,7 +190,7 @@ def test_only_one_spelling_in_a_column_of_text_is_a_gap(read):
 
 
 def test_ids_are_columns_that_never_repeat(read):
-    rows = "".join(f"{i},{i % 3},file{i}.pdf,{i * 7},{i}\n" for i in range(25))
+    rows = "".join(f"{i}.0,{i % 3},file{i}.pdf,{i * 7},{i}\n" for i in range(25))
     text = "id,shop_id,file,paid,grid\n" + rows
     assert read(text).features == ("shop_id", "paid", "grid")
     assert read(text, count=2).space.ids == ("id", "file")
