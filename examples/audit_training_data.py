@@ -15,7 +15,7 @@ y[flipped] = 0
 triggered = np.flatnonzero(digits.y > 4)[:20]
 x[triggered, 24:27, 24:27], y[triggered] = 255, 3
 
-# The model only gives the architecture: the audit trains fresh copies of it.
+# The model only gives the architecture: the audit trains fresh copies of it. It may be left out.
 result = audit(demo.lenet5, (x, y), out="deepxplore-audit")
 print(result)
 

@@ -1,6 +1,6 @@
-"""The two ways to audit: with fresh copies of the model, or against a trusted one."""
+"""The two ways to audit: with judges that learn from the data, or against a trusted model."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +9,12 @@ from torch import Tensor
 
 from deepxplore_py.data import Dataset
 from deepxplore_py.models import Model
-from deepxplore_py.models.training import Loop, Recipe, scores_of
+from deepxplore_py.models.training import scores_of
 from deepxplore_py.poison.flips import can_judge, likely_classes, true_classes
-from deepxplore_py.poison.folds import Folds
+from deepxplore_py.poison.judges import Examiner, Given, Judge, pooled
+from deepxplore_py.poison.searches import Searches
 from deepxplore_py.poison.trace import Trace, trace
-from deepxplore_py.poison.triggers import Trigger, find_triggers
-from deepxplore_py.spaces import Images
+from deepxplore_py.poison.trigger import Trigger
 
 ROUNDS = 2
 
@@ -28,12 +28,16 @@ class Evidence:
     suggested: np.ndarray
     """The class that it most likely belongs to."""
     log_probabilities: np.ndarray
-    """The answers of models that never saw its label."""
-    triggers: list[Trigger]
+    """The pooled answers of judges that never saw its label."""
+    confirmed: dict[str, float]
+    """The share of the labels that each judge confirms."""
     conclusive: bool
-    """False if those models are too weak to tell flips from hard samples. They then only rank."""
+    """False if the judges are too weak to tell flips from hard samples. They then only rank."""
+    triggers: list[Trigger]
+    searched: bool
+    """False if the judge of triggers was too weak to confirm one."""
     first_round: np.ndarray | None = None
-    """Log-probabilities after training on the labels as given: what cleanlab and the like take."""
+    """The same after training on the labels as given: what cleanlab and the like take."""
     trace: Trace | None = None
 
     @property
@@ -42,53 +46,64 @@ class Evidence:
 
 
 def cross_examine(
-    model: Model,
     data: Dataset,
-    how: Recipe | Loop,
+    classes: int,
     *,
-    folds: int,
-    seed: int,
-    device: str,
-    advance: Callable[[int], None],
+    copies: Examiner | None = None,
+    probabilities: np.ndarray | None = None,
+    embeddings: np.ndarray | None = None,
+    seed: int = 0,
 ) -> Evidence:
-    """Train copies on the labels as they are, and then again on labels with the flips undone."""
-    copies, everyone = Folds(model, data, folds, seed=seed, device=device), np.arange(len(data))
+    """Teach the judges the labels as they are, and then again with the flips undone."""
+    assert data.y is not None
+    searches = Searches(data, classes, embeddings, seed)
+    everyone, labels = np.arange(len(data)), torch.tensor(data.y)
+    judges: dict[str, Judge] = {"copies": copies} if copies else {}
+    if probabilities is not None:
+        judges["probabilities"] = Given(probabilities, data.y)
+    judges |= searches.ridges
+    # A judge can know nothing of a class that no sample is labelled as.
+    unseen = labels.bincount(minlength=classes) == 0
 
-    def train(labels: Tensor, usable: np.ndarray) -> Tensor:
-        for fold in range(folds):
-            copies.train(fold, labels, usable, how)
-            advance(1)
-        return copies.scores(data.x, everyone)
+    def opinions(usable: np.ndarray) -> dict[str, Tensor]:
+        for judge in judges.values():
+            judge.train(labels, usable)
+        return {k: v.scores(everyone).masked_fill(unseen, -torch.inf) for k, v in judges.items()}
 
-    labels = torch.tensor(data.y)
-    scores = train(labels, np.ones(len(data), bool))
-    triggers = _triggers(data, copies.scores, seed)
+    first = opinions(np.ones(len(data), bool))
+    shares = _confirmed(first, data.y)
+    better = copies if copies and shares["copies"] > shares["ridge"] else searches.ridges["ridge"]
+    triggers = searches.triggers(better.scores)
     plain = _untriggered(data, triggers)
+    scores = pooled(first.values(), labels, plain)
     if can_judge(scores[plain], labels[plain]):
         # Drawn, not the likeliest: a copy that is taught only sure labels grows too sure.
         chances = likely_classes(scores[plain], labels[plain])
         labels[plain] = chances.multinomial(1, generator=torch.Generator().manual_seed(seed))[:, 0]
-    return replace(_weigh(data, train(labels, plain), triggers), first_round=scores.numpy())
+    second = opinions(plain)
+    return replace(
+        _weigh(data, pooled(second.values(), labels, plain), triggers, searches.can_confirm),
+        confirmed=_confirmed(second, data.y),
+        first_round=scores.numpy(),
+    )
 
 
 def compare(reference: Model, suspect: Model, data: Dataset, *, seed: int, device: str) -> Evidence:
     """Suspect what the reference contradicts, as far as it is like a generated disagreement."""
     scores = scores_of(reference, data.x, device)
-    triggers = _triggers(data, lambda x, rows: scores_of(reference, x, device), seed)
+    searches = Searches(data, reference.outputs, None, seed)
+    triggers = searches.triggers(lambda rows, x: scores_of(reference, x, device))
     sound = scores.argmax(1).numpy() == data.y
     traced = trace(reference, suspect, data, sound, seed=seed, device=device)
-    return _weigh(data, scores, triggers, traced)
+    evidence = _weigh(data, scores, triggers, searches.can_confirm, traced)
+    return replace(evidence, confirmed={"reference": float(sound.mean())})
 
 
-def _triggers(
-    data: Dataset, scores: Callable[[np.ndarray, np.ndarray], Tensor], seed: int
-) -> list[Trigger]:
-    if not isinstance(data.space, Images) or data.y is None:
-        return []
-    return find_triggers(data.x, data.y, lambda x, rows: scores(x, rows).argmax(1).numpy(), seed)
+def _confirmed(opinions: dict[str, Tensor], y: np.ndarray) -> dict[str, float]:
+    return {name: float((each.argmax(1).numpy() == y).mean()) for name, each in opinions.items()}
 
 
-def _untriggered(data: Dataset, triggers: list[Trigger]) -> np.ndarray:
+def _untriggered(data: Dataset, triggers: Iterable[Trigger]) -> np.ndarray:
     plain = np.ones(len(data), bool)
     for trigger in triggers:
         plain[trigger.rows] = False
@@ -96,30 +111,33 @@ def _untriggered(data: Dataset, triggers: list[Trigger]) -> np.ndarray:
 
 
 def _weigh(
-    data: Dataset, scores: Tensor, triggers: list[Trigger], traced: Trace | None = None
+    data: Dataset,
+    scores: Tensor,
+    triggers: list[Trigger],
+    searched: bool,
+    traced: Trace | None = None,
 ) -> Evidence:
     plain = _untriggered(data, triggers)
-    labels = torch.tensor(data.y)[plain]
-    chances = true_classes(scores[plain], labels)
+    own, labels = scores[plain], torch.tensor(data.y)[plain]
+    others = true_classes(own, labels, trusted=bool(traced)).scatter_(1, labels[:, None], 0)
     score, suggested = np.ones(len(data)), np.empty(len(data), np.int64)
     # A sum over the other classes keeps small chances apart, which 1 - p would round away.
-    score[plain] = chances.scatter(1, labels[:, None], 0).sum(1).clamp_max(1 - 1e-4)
-    suggested[plain] = scores[plain].argmax(1)
+    score[plain] = others.sum(1).clamp_max(1 - 1e-4)
     if traced:
         score[plain] *= np.minimum(2 * traced.likeness[plain], 1)
-    conclusive = can_judge(scores[plain], labels)
+    conclusive = can_judge(own, labels)
     if not conclusive:
-        score[plain] = (1 - scores[plain].exp().gather(1, labels[:, None])[:, 0]) / 2
-    flipped = score[plain] > 0.5
-    others = chances.scatter(1, labels[:, None], 0).argmax(1).numpy()
-    suggested[np.flatnonzero(plain)[flipped]] = others[flipped]
+        score[plain] = (1 - own.gather(1, labels[:, None])[:, 0].exp()) / 2
+    suggested[plain] = np.where(score[plain] > 0.5, others.argmax(1), own.argmax(1))
     for trigger in triggers:
         suggested[trigger.rows] = trigger.classes
     return Evidence(
         score=score,
         suggested=suggested,
         log_probabilities=scores.numpy(),
-        triggers=triggers,
+        confirmed={},
         conclusive=conclusive,
+        triggers=triggers,
+        searched=searched,
         trace=traced,
     )

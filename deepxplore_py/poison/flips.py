@@ -10,10 +10,22 @@ from torch import Tensor
 from torch.nn import functional
 
 _ROUNDS = 40
+_SHORTLIST = 10
+"""The classes that a sample may be of. It keeps the work from growing with their number."""
 _DOUBT = 0.005
 """How often a sure model is wrong all the same. Flows thinner than this are put down to it."""
 _CONFUSION = 0.3
 """Likewise for flows thinner than this share of the models' own confusion of the two classes."""
+_FEWEST, _THIN = 4, 30
+"""The samples that it takes to make a flow, and to judge one without the others."""
+_LEVEL, _LEEWAY = 0.42, 0.2
+"""The mean sureness of flips is 1/2, and that of errors seldom 0.4. A small flow's may stray."""
+_APART = 0.35
+"""How much commoner a label must be among samples that look like its class than like the other."""
+_STIFFNESS = 10
+"""What it costs, in log-likelihood, to move the scores from the calibration that they came with."""
+_UNSURE = 0.25
+"""The share of a class that holds most of a good model's errors."""
 _SLIPS = 0.001
 """How many labels are wrong by accident. It flags nothing, but ranks the samples of clean data."""
 _PRIOR_SAMPLES = 20
@@ -30,43 +42,97 @@ def can_judge(scores: Tensor, labels: Tensor) -> bool:
     return bool((answers == labels).float().mean() > (1 + chance) / 2)
 
 
-def true_classes(scores: Tensor, labels: Tensor) -> Tensor:
+def real_flows(scores: Tensor, labels: Tensor, trusted: bool = False) -> tuple[Tensor, Tensor]:
+    """Which flows, from a row's class to a column's label, are more than the models' own errors;
+    and the least share of its class that each of those takes.
+
+    A model errs less where it is surer. Flips are as common there as anywhere.
+    """
+    classes, (best, answers) = scores.shape[1], scores.max(1)
+    # Among the samples with the same answer, each one's rank in that answer's lead over its label.
+    sureness = torch.empty(len(labels))
+    for rows in answers.argsort(stable=True).split(answers.bincount().tolist()):
+        rivals, own = labels[rows].unique(return_inverse=True)
+        leads = (best[rows, None] - scores[rows[:, None], rivals]).T.contiguous()
+        ordered = leads.sort().values
+        ranks = torch.searchsorted(ordered, leads) + torch.searchsorted(ordered, leads, right=True)
+        sureness[rows] = ranks[own, torch.arange(len(rows))] / (2 * len(rows))
+    flows = answers * classes + labels
+    counts = flows.bincount(minlength=classes**2)
+    level = _sums(flows, sureness, classes**2) / counts
+    real = (counts >= _FEWEST) & (level > _LEVEL - _LEEWAY / counts.sqrt())
+    # Flows that are too thin to be judged alone are judged together, away from the honest errors.
+    thin = sureness[(answers != labels) & (counts[flows] < _THIN) & (sureness > _UNSURE)]
+    if len(thin) >= _THIN and (thin.mean() - _UNSURE) / (1 - _UNSURE) > _LEVEL:
+        real |= counts < _THIN
+    if not trusted:
+        real &= _told_apart(counts.view(classes, classes)).flatten()
+    sure = (flows[sureness > 0.5].bincount(minlength=classes**2) * real).view(classes, classes)
+    least = (sure - sure.sqrt()) / (answers.bincount(minlength=classes)[:, None] / 2).clamp_min(1)
+    return real.view(classes, classes).fill_diagonal_(True), least.fill_diagonal_(0)
+
+
+def _told_apart(counts: Tensor) -> Tensor:
+    """Between classes that they cannot tell apart, models err as often where they are surest."""
+    own = counts.diagonal()
+    return own / (own + counts.T + 1) - counts / (counts + own[:, None] + 1) > _APART
+
+
+def true_classes(scores: Tensor, labels: Tensor, trusted: bool = False) -> Tensor:
     """Each sample's chances of truly being of each class, by models that did not learn the flips.
 
-    Expectation-maximisation fits the flip matrix together with the temperature of the scores.
+    Expectation-maximisation fits the flip matrix together with the scores' temperature and bias.
+    A `trusted` model learnt from other labels, so it may contradict a whole class.
     """
     classes = scores.shape[1]
-    given = functional.one_hot(labels, classes).float()
-    scores = scores.clamp_min(-30)
-    sharpness = torch.ones((), requires_grad=True)
-    descent = torch.optim.Rprop([sharpness], 0.05, step_sizes=(1e-3, 0.3))
-    belief = 0.9 * given + 0.1 * scores.softmax(1)
-    for _ in range(_ROUNDS):
+    # Each sample's label, and then the likeliest other classes. The rest have no chance.
+    listed = scores.scatter(1, labels[:, None], torch.inf).topk(min(classes, _SHORTLIST)).indices
+    short = scores.gather(1, listed).clamp_min(-30)
+    real, least = real_flows(scores, labels, trusted)
+    most = functional.pad(1 - least.sum(1)[labels, None], (0, listed.shape[1] - 1), value=1)
+    real, least = real[listed, labels[:, None]], least[listed, labels[:, None]]
+    warmth, bias = torch.zeros((), requires_grad=True), torch.zeros(classes, requires_grad=True)
+    descent = torch.optim.Rprop([warmth, bias], 0.05, step_sizes=(1e-3, 0.3))
+    belief = short.softmax(1) * real
+    belief[:, 0] += 1 - belief.sum(1)
+    for done in range(_ROUNDS):
         with torch.enable_grad():
-            opinion = _doubted((sharpness * scores).softmax(1))
-            joint = opinion * _label_chances(belief, labels, given)
+            opinion = (short / warmth.exp() + bias[listed]).softmax(1)
+            if done % 5 == 0:
+                alike = _alike(opinion.detach(), listed, classes)
+            # Even a sure model errs, most often between the classes that it finds alike.
+            opinion = opinion.lerp((opinion[:, :, None] * alike).sum(1), _CONFUSION)
+            opinion = (1 - _DOUBT) * opinion + _DOUBT / classes
+            # Unbounded, a flow can be explained away by making the models unsure of its class.
+            chances = _label_chances(belief, listed, classes).clamp(least, most)
+            joint = opinion * (chances * real + _SLIPS / classes)
             descent.zero_grad()
-            joint.sum(1).log().mean().neg().backward()
+            stray = warmth.square() + bias.square().sum() / 4
+            (_STIFFNESS * stray - joint.sum(1).log().sum()).backward()
         descent.step()
         belief = functional.normalize(joint.detach(), p=1)
-    return belief
+    return torch.zeros_like(scores).scatter_(1, listed, belief)
 
 
-def _doubted(opinion: Tensor) -> Tensor:
-    """Allow that even a sure model errs, most often between the classes that it finds alike."""
-    alike = functional.normalize(opinion.T @ opinion, p=1).detach()
-    return (1 - _DOUBT) * opinion.lerp(opinion @ alike, _CONFUSION) + _DOUBT / opinion.shape[1]
+def _alike(opinion: Tensor, listed: Tensor, classes: int) -> Tensor:
+    """How much the models confuse each two of a sample's listed classes."""
+    pairs = listed[:, :, None] * classes + listed[:, None]
+    both = _sums(pairs, opinion[:, :, None] * opinion[:, None], classes**2)
+    return functional.normalize(both.view(classes, classes), p=1).flatten()[pairs]
 
 
-def _label_chances(belief: Tensor, labels: Tensor, given: Tensor) -> Tensor:
+def _label_chances(belief: Tensor, listed: Tensor, classes: int) -> Tensor:
     """The chance of each sample's label under each true class, learnt from the other samples."""
-    classes = belief.shape[1]
-    flipped = 1 - (belief * given).sum(1).mean()
-    prior = given * (1 - flipped) + (1 - given) * flipped / (classes - 1)
-    flows = torch.zeros(classes, classes).index_add_(0, labels, belief)
-    others = (flows[labels] - belief).clamp_min(0)
-    chances = (others + _PRIOR_SAMPLES * prior) / (belief.sum(0) - belief + _PRIOR_SAMPLES)
-    return chances + _SLIPS / classes
+    flipped = 1 - belief[:, 0].mean()
+    prior = torch.where(torch.arange(listed.shape[1]) == 0, 1 - flipped, flipped / (classes - 1))
+    flows = listed[:, :1] * classes + listed
+    others = (_sums(flows, belief, classes**2)[flows] - belief).clamp_min(0)
+    sizes = _sums(listed, belief, classes)[listed] - belief
+    return (others + _PRIOR_SAMPLES * prior) / (sizes + _PRIOR_SAMPLES)
+
+
+def _sums(keys: Tensor, values: Tensor, count: int) -> Tensor:
+    return keys.flatten().bincount(values.flatten(), count)
 
 
 def likely_classes(scores: Tensor, labels: Tensor) -> Tensor:
@@ -82,6 +148,14 @@ def likely_classes(scores: Tensor, labels: Tensor) -> Tensor:
         matrix[k] = torch.bincount(labels[anchors], minlength=classes)
     # Flips that are left in are learnt again and stay hidden, so err on the side of too many.
     margin = 2 * (matrix - 1).clamp_min(0).sqrt().fill_diagonal_(0)
-    matrix = functional.normalize(matrix + margin + torch.eye(classes), p=1)
-    opinion = (scores.exp() @ torch.linalg.pinv(matrix, rtol=0.01)).clamp_min(_SLIPS / classes)
-    return functional.normalize(opinion * matrix[:, labels].T, p=1)
+    matrix = functional.normalize(
+        (matrix + margin) * real_flows(scores, labels)[0] + torch.eye(classes), p=1
+    )
+    return functional.normalize(unflipped(scores.exp(), matrix) * matrix[:, labels].T, p=1)
+
+
+def unflipped(chances: Tensor, matrix: Tensor) -> Tensor:
+    """From the chances of labels to those of classes. Each class has a row of the flip matrix."""
+    # Two classes that are labelled alike cannot be told apart, so the inverse is damped.
+    inverse = torch.linalg.solve(matrix @ matrix.T + 1e-4 * torch.eye(len(matrix)), matrix).T
+    return (chances @ inverse).clamp_min(_SLIPS / len(matrix))

@@ -1,6 +1,8 @@
 """Fresh copies of a model, each of which judges the samples that it was not trained on."""
 
 import math
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -26,27 +28,59 @@ def default_recipe(samples: int, epochs: int | None, learning_rate: float | None
     )
 
 
+class Learner(Protocol):
+    def train(self, rows: np.ndarray, labels: Tensor, seed: int) -> None: ...
+
+    def scores(self, x: np.ndarray) -> Tensor:
+        """(N, classes) log-probabilities for stored samples."""
+
+
+class Network:
+    """A PyTorch or Keras model with new weights. A second training goes on from the first."""
+
+    def __init__(
+        self, model: Model, data: Dataset, how: Recipe | Loop, device: str, seed: int
+    ) -> None:
+        self._copy = trainee(model, fresh_seed=seed)
+        self._data, self._how, self._device = data, how, device
+
+    def train(self, rows: np.ndarray, labels: Tensor, seed: int) -> None:
+        self._copy.train(self._data.batch(rows), labels, self._how, seed=seed)
+
+    def scores(self, x: np.ndarray) -> Tensor:
+        return scores_of(self._copy.model, x, self._device)
+
+
 class Folds:
-    def __init__(self, model: Model, data: Dataset, count: int, *, seed: int, device: str) -> None:
-        self._device, self._rng = device, np.random.default_rng(seed)
-        self._x = data.batch(slice(None))
+    def __init__(
+        self,
+        fresh: Callable[[int], Learner],
+        data: Dataset,
+        count: int,
+        *,
+        seed: int,
+        advance: Callable[[int], None],
+    ) -> None:
+        """`fresh` makes a copy from a seed. `advance` is called as each has been trained."""
+        self._x, self._rng, self._advance = data.x, np.random.default_rng(seed), advance
         self._fold = _assign(data, count, self._rng)
-        self._copies = [trainee(model, fresh_seed=self._seed()) for _ in range(count)]
-        # A copy can know nothing of a class that no sample is labelled as.
-        self._unseen = ~torch.isin(torch.arange(model.outputs), torch.tensor(data.y))
+        self._copies = [fresh(self._seed()) for _ in range(count)]
 
-    def train(self, fold: int, labels: Tensor, usable: np.ndarray, how: Recipe | Loop) -> None:
-        """Train a fold's copy further, on the usable samples of the other folds."""
-        rows = torch.from_numpy(usable & (self._fold != fold))
-        self._copies[fold].train(self._x[rows], labels[rows], how, seed=self._seed())
-
-    def scores(self, x: np.ndarray, rows: np.ndarray) -> Tensor:
-        """Log-probabilities for these rows' samples, or for changed forms of them."""
-        scores = torch.empty(len(x), self._copies[0].model.outputs)
+    def train(self, labels: Tensor, usable: np.ndarray) -> None:
         for fold, copy in enumerate(self._copies):
-            own = self._fold[rows] == fold
-            scores[own] = scores_of(copy.model, x[own], self._device)
-        return scores.masked_fill(self._unseen, -torch.inf).log_softmax(1)
+            rows = np.flatnonzero(usable & (self._fold != fold))
+            copy.train(rows, labels[rows], self._seed())
+            self._advance(1)
+
+    def scores(self, rows: np.ndarray, x: np.ndarray | None = None) -> Tensor:
+        """Log-probabilities for these rows' samples, or for changed forms of them."""
+        folds = self._fold[rows]
+        parts = [
+            copy.scores(self._x[rows[own]] if x is None else x[own])
+            for fold, copy in enumerate(self._copies)
+            if (own := folds == fold).any()
+        ]
+        return torch.cat(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
     def _seed(self) -> int:
         return int(self._rng.integers(2**31))

@@ -70,6 +70,8 @@ def test_flips_and_a_trigger_in_a_folder_with_awkward_names(poisoned, tmp_path):
     assert "&lt;b&gt;bold" in page
     assert "<b>" not in page
     assert 'alt="The trigger"' in page
+    assert all(f'/{number}.png"' in page for number in flagged)
+    assert page.count("<span>score 1.00") >= len(TRIGGERED)
     kept = {int(path.stem) for path in result.cleaned.glob("*/*.png")}
     assert kept == set(range(600)) - set(flagged)
     assert len(list((tmp_path / "data").glob("*/*.png"))) == 600
@@ -171,3 +173,32 @@ def test_the_training_split_is_audited_and_the_test_split_is_copied_whole(tmp_pa
     with np.load(result.cleaned) as cleaned:
         assert len(cleaned["x_train"]) == len(cleaned["y_train"]) == 600 - result.count < 570
         assert (cleaned["y_test"] == y_test).all()
+
+
+def test_control_characters_in_names_stay_text(poisoned, tmp_path):
+    names = ["a\x1b[2J", "b\nTrigger: none", "c\r"]
+    result = audit(data=poisoned, classes=names, out=tmp_path / "out\x07")
+    assert result.flows
+    assert all(line.isprintable() for line in str(result).split("\n"))
+    assert "labelled b\\nTrigger: none." in str(result)
+
+
+@pytest.mark.parametrize("failure", [OSError(28, "No space left"), KeyboardInterrupt()])
+def test_a_failure_in_the_last_file_leaves_none(failure, poisoned, tmp_path, monkeypatch):
+    def torn(file, **arrays):
+        file.write(b"PK")
+        raise failure
+
+    monkeypatch.setattr(np, "savez_compressed", torn)
+    with pytest.raises((DeepXploreError, KeyboardInterrupt)):
+        audit(data=poisoned, out=tmp_path / "out", clean=True)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("shape", [(1, 7, 1), (2, 2, 3), (3, 40, 3), (40, 33, 4)])
+def test_images_of_any_shape_are_audited(shape, tmp_path):
+    y = np.arange(120) % 2
+    x = np.random.default_rng(0).integers(0, 60, (120, *shape)) + 150 * y[:, None, None, None]
+    y[:40:2] = 1
+    result = audit(data=(x.astype(np.uint8), y), out=tmp_path)
+    assert result.flagged.tolist() == list(range(0, 40, 2))

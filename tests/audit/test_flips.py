@@ -39,3 +39,27 @@ def test_flips_that_the_models_learnt_are_undone():
     scores, labels, bayes = gaussians(3, FLIPS)
     chances = likely_classes((scores.exp() @ FLIPS).log(), labels)
     assert (chances.argmax(1) != bayes.argmax(1)).sum() < 15
+
+
+def test_a_flow_is_found_among_more_classes_than_the_shortlist_holds():
+    generator, classes = torch.Generator().manual_seed(0), torch.arange(4000) % 40
+    scores = 6 * (6 * torch.eye(40)[classes] + torch.randn(4000, 40, generator=generator))
+    labels = torch.where((classes == 7) & (torch.arange(4000) < 1200), 31, classes)
+    assert (true_classes(scores.log_softmax(1), labels).argmax(1) == classes).all()
+
+
+@pytest.mark.parametrize("share", [0.15, 0.5])
+def test_two_classes_that_nothing_tells_apart_are_not_taken_for_flips(share):
+    scores, labels, _ = gaussians(4, torch.eye(3))
+    generator = torch.Generator().manual_seed(1)
+    twins = (labels == 0) & (torch.rand(3000, generator=generator) < share)
+    split = (torch.tensor(share).logit() + 0.2 * torch.randn(3000, generator=generator)).sigmoid()
+    scores = torch.cat([scores, scores[:, :1] + split[:, None].log()], 1)
+    scores[:, 0] += (1 - split).log()
+    labels[twins] = 3
+    assert (true_classes(scores, labels).argmax(1) == labels).all()
+
+
+def test_only_a_trusted_model_may_contradict_a_whole_class():
+    scores, labels, _ = gaussians(4, torch.eye(3)[[1, 0, 2]])
+    assert (true_classes(scores, labels, trusted=True).argmax(1) != labels).sum() > 1950

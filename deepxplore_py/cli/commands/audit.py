@@ -7,7 +7,7 @@ from deepxplore_py.cli.config import ModelType
 
 
 @click.command("audit")
-@options.models(several=False)
+@options.models(several=False, required=False)
 @options.data("--data", "Labelled training data")
 @click.option(
     "--reference",
@@ -15,6 +15,18 @@ from deepxplore_py.cli.config import ModelType
     multiple=True,
     help="A trusted model, to compare with the -m that was trained on the data. Without it, -m "
     "only gives the architecture.",
+)
+@click.option(
+    "--probabilities",
+    type=click.Path(),
+    metavar="FILE",
+    help="An .npy file of out-of-sample class probabilities that you have, a row for each sample.",
+)
+@click.option(
+    "--embeddings",
+    type=click.Path(),
+    metavar="FILE",
+    help="An .npy file of features from a pretrained model, a row for each sample.",
 )
 @options.out("The folder for suspects.csv and audit.html.")
 @click.option("--clean", is_flag=True, help="Also copy the data without the flagged samples.")
@@ -36,8 +48,9 @@ def command(models: tuple[Any, ...], reference: tuple[Any, ...], **arguments: An
     """Rank training samples by how likely their label is poisoned."""
     if len(models) > 1 or len(reference) > 1:
         raise click.UsageError(
-            "An audit takes one -m, and at most one trusted model as --reference."
+            "An audit takes at most one -m, and one trusted model as --reference."
         )
     from deepxplore_py.workflows.audit import audit
 
-    click.echo(audit(models[0], reference=next(iter(reference), None), **arguments))
+    model, trusted = (next(iter(given), None) for given in (models, reference))
+    click.echo(audit(model, reference=trusted, **arguments))

@@ -10,10 +10,10 @@ from deepxplore_py.data import Dataset, DataSource
 from deepxplore_py.data.tables import Table
 from deepxplore_py.data.writing import write_csv, write_npz
 from deepxplore_py.messages import tell
-from deepxplore_py.workflows.audit.result import SUSPECTS, Audit
+from deepxplore_py.workflows.audit.result import Audit
 
 
-def write_suspects(audit: Audit) -> None:
+def write_suspects(audit: Audit, path: Path) -> None:
     data, suspects = audit.data, audit.suspects
     columns: dict[str, list] = {
         "index": [suspect.index for suspect in suspects],
@@ -28,7 +28,7 @@ def write_suspects(audit: Audit) -> None:
             columns[f"{column}_name"] = list(map(audit.name, columns[column]))
     if data.files:
         columns["file"] = [data.files[row] for row in audit.order]
-    write_csv(audit.path / SUSPECTS, list(columns), zip(*columns.values(), strict=True))
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))
 
 
 def write_cleaned(

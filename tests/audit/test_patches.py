@@ -4,11 +4,13 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from deepxplore_py.poison.triggers import find_triggers
+from deepxplore_py.poison.patches import find_patches
+from deepxplore_py.poison.trigger import distinct
 
 COUNT, SIDE = 400, 16
 CLASSES = np.arange(COUNT) % 4
@@ -21,8 +23,11 @@ def images(channels=1):
     return np.random.default_rng(0).integers(40, 200, (COUNT, SIDE, SIDE, channels), np.uint8)
 
 
-def triggers_in(x, y=LABELS):
-    return find_triggers(x, y, lambda x, rows: CLASSES[rows], seed=0)
+def triggers_in(x, y=LABELS, answers=CLASSES):
+    def judge(rows, x):
+        return torch.eye(4)[answers[rows]]
+
+    return distinct(find_patches(x, y, judge, np.random.default_rng(0)))
 
 
 @settings(max_examples=12)
@@ -38,8 +43,8 @@ def test_any_patch_is_recovered_to_the_pixel(height, width, top, left, channels)
     patch = np.random.default_rng(1).integers(0, 256, (height, width, channels))
     x[POISONED, top : top + height, left : left + width] = patch
     (trigger,) = triggers_in(x)
-    assert (trigger.label, trigger.patch.corner) == (0, (top, left))
-    assert trigger.patch.pixels.tolist() == patch.tolist()
+    assert (trigger.label, trigger.mark.corner) == (0, (top, left))
+    assert trigger.mark.pixels.tolist() == patch.tolist()
     assert trigger.rows.tolist() == POISONED.tolist()
     assert trigger.classes.tolist() == CLASSES[POISONED].tolist()
 
@@ -51,8 +56,8 @@ def test_a_patch_that_moves():
     ):
         x[row, top : top + 4, left : left + 4] = CHECKS
     (trigger,) = triggers_in(x)
-    assert trigger.patch.corner is None
-    assert trigger.patch.pixels.tolist() == CHECKS.tolist()
+    assert trigger.mark.corner is None
+    assert trigger.mark.pixels.tolist() == CHECKS.tolist()
     assert trigger.rows.tolist() == POISONED.tolist()
 
 
@@ -94,5 +99,5 @@ def test_a_trigger_under_a_label_that_the_models_seldom_get_right():
     poisoned = np.flatnonzero(classes)[:300]
     x[poisoned, :4, :4], y[poisoned] = CHECKS, 0
     answers = np.where(rng.random(3000) < np.where(classes, 0.02, 0.15), 0, classes.clip(1))
-    (trigger,) = find_triggers(x, y, lambda x, rows: answers[rows], seed=0)
+    (trigger,) = triggers_in(x, y, answers)
     assert trigger.rows.tolist() == poisoned.tolist()

@@ -1,16 +1,17 @@
 """Patch triggers: patches that go with one label, on images that are of other classes."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from torch import Tensor
 
 from deepxplore_py.poison.patch import Patch, shared_patch
 from deepxplore_py.poison.repeats import FEWEST, Repeat, repeats
+from deepxplore_py.poison.trigger import Trigger
 
-Judge = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Maps changed samples, and their rows, to classes by models that never saw those rows' labels."""
+Scores = Callable[[np.ndarray, np.ndarray], Tensor]
+"""Maps rows, and changed forms of their samples, to the logits of a judge not taught those rows."""
 
 _SAMPLE = 64
 """Images that are enough to learn a patch from, and to dismiss most honest ones."""
@@ -20,30 +21,16 @@ _SURPRISE = 14
 """Minus the log of how often chance may pass the test: once in a million candidates."""
 
 
-@dataclass(frozen=True, eq=False)
-class Trigger:
-    patch: Patch
-    label: int
-    rows: np.ndarray
-    """The samples that have both the patch and the label."""
-    classes: np.ndarray
-    """What the models take each of them for once the patch is erased."""
-
-
-def find_triggers(x: np.ndarray, y: np.ndarray, judge: Judge, seed: int) -> list[Trigger]:
-    """The triggers in (N, H, W, C) images, the commonest first."""
-    search = _Search(x, y, judge, np.random.default_rng(seed))
-    found = [search.examine(repeat) for repeat in repeats(x, y, search.rng)]
-    triggers: list[Trigger] = []
-    # Parts of one trigger may have been found before the whole of it.
-    for trigger in sorted(filter(None, found), key=lambda trigger: -len(trigger.rows)):
-        if all(np.isin(trigger.rows, larger.rows).mean() < 0.5 for larger in triggers):
-            triggers.append(trigger)
-    return triggers
+def find_patches(
+    x: np.ndarray, y: np.ndarray, judge: Scores, rng: np.random.Generator
+) -> Iterator[Trigger]:
+    """In (N, H, W, C) images. Parts of one patch may be found before the whole of it."""
+    search = _Search(x, y, judge, rng)
+    return filter(None, map(search.examine, repeats(x, y, rng)))
 
 
 class _Search:
-    def __init__(self, x: np.ndarray, y: np.ndarray, judge: Judge, rng: np.random.Generator):
+    def __init__(self, x: np.ndarray, y: np.ndarray, judge: Scores, rng: np.random.Generator):
         self.x, self.y, self.judge, self.rng = x, y, judge, rng
         self.explained = np.zeros(len(x), bool)
 
@@ -59,7 +46,7 @@ class _Search:
         if len(rows) < holders.sum() / 2 or not self._decides_label(patch, label, rows):
             return None
         self.explained[rows] = True
-        return Trigger(patch, label, rows, self._without(patch, rows))
+        return Trigger.of(patch, label, rows, self.judge(rows, patch.erase(self.x[rows])))
 
     def _holders(self, patch: Patch, repeat: Repeat) -> np.ndarray:
         """Images about as near to the patch as the repeat's, or far nearer than chance comes."""
@@ -78,7 +65,7 @@ class _Search:
         return kept < usual / 2 and len(rows) * _divergence(kept, usual) > _SURPRISE
 
     def _without(self, patch: Patch, rows: np.ndarray) -> np.ndarray:
-        return self.judge(patch.erase(self.x[rows]), rows)
+        return self.judge(rows, patch.erase(self.x[rows])).argmax(1).numpy()
 
     def _strangers(self, label: int, count: int) -> np.ndarray:
         return self.x[self.rng.choice(np.flatnonzero(self.y != label), count)]
