@@ -1,161 +1,229 @@
-"""The audit beside cleanlab and ART, on 20,000 poisoned training images.
+"""The audit beside cleanlab and ART.
 
-python -m benchmarks.audit [flips] [triggers] [clean] [label_errors]
+python -m benchmarks.audit [PART]... [--only "cifar warp"] [--trials 3] [--cache DIR]
 """
 
 import csv
 import logging
-import tempfile
-import time
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
-import torch
-from art.defences.detector.poison import ActivationDefence, SpectralSignatureDefense
-from art.estimators.classification import PyTorchClassifier
-from cleanlab.filter import find_label_issues
+from sklearn import datasets, ensemble, pipeline, preprocessing
+from sklearn.compose import make_column_selector, make_column_transformer
 from torch import nn
 
-from benchmarks import poisons, published, scorecard
+from benchmarks import poisons, published, scorecard, triggers
+from benchmarks.audit_trials import (
+    answers,
+    by_art,
+    by_cleanlab,
+    images,
+    ours,
+    pdf_rows,
+    rates,
+    row,
+    trained,
+)
 from benchmarks.datasets import fashion_mnist, mnist
-from deepxplore_py import audit, load_models
-from deepxplore_py.models.training import Recipe, scores_of, trainee
+from deepxplore_py import ModelSpec, demo, load_data
+from deepxplore_py.models.training import scores_of
 
-SAMPLES, TRIALS = 20_000, 3
-RECIPE = Recipe(epochs=4, batch_size=64, learning_rate=4e-3)
-"""For ART's model, and for the two that --reference compares. cleanlab gets the audit's folds."""
+SETS, RATES = ("mnist", "fashion", "cifar"), (0.01, 0.03)
 NINES = partial(poisons.flip, source=9, target=1, share=0.3)
-CASES = {
-    "nines": (mnist, NINES),
-    "fashion": (fashion_mnist, partial(poisons.flip, source=2, target=4, share=0.3)),
-    "random": (mnist, partial(poisons.scramble, share=0.1)),
-    "white-3x3": (mnist, partial(poisons.backdoor, pattern="white", size=3, share=0.02)),
-    "noise-2x2": (mnist, partial(poisons.backdoor, pattern="noise", size=2, share=0.01)),
-    "checks-5x5": (fashion_mnist, partial(poisons.backdoor, pattern="checks", size=5, share=0.01)),
-    "clean": (mnist, poisons.clean),
+LARGE = {
+    "nines": (mnist, NINES, 0.93),
+    "fashion": (fashion_mnist, partial(poisons.flip, source=2, target=4, share=0.3), 0.5),
+    "random": (mnist, partial(poisons.scramble, share=0.1), 0.95),
+    "white-3x3": (mnist, partial(poisons.backdoor, pattern="white", size=3, share=0.02), 0.95),
+    "noise-2x2": (mnist, partial(poisons.backdoor, pattern="noise", size=2, share=0.01), 0.95),
+    "checks-5x5": (
+        fashion_mnist,
+        partial(poisons.backdoor, pattern="checks", size=5, share=0.01),
+        0.95,
+    ),
 }
+"""The data, its poison, and the F1 to reach."""
+WHOLE = {"blended": 0.9, "ghost": 0.9, "periodic": 0.9, "warp": 0.8, "colour": 0.8}
 
 
-def trained(data, seed):
-    (architecture,) = load_models([published.lenet5], data)
-    copy = trainee(architecture, fresh_seed=seed)
-    copy.train(data.batch(slice(None)), torch.tensor(data.y), RECIPE, seed=seed)
-    return copy.model
+def against_peers(model, network, data, poisoned, seed=0):
+    """`network` is trained for ART. cleanlab gets the answers of the audit's first round."""
+    result, figures = ours(model, data, poisoned, seed=seed)
+    suspect = trained(network, data, seed)
+    cleanlab = by_cleanlab(data.y, result.evidence.first_round, poisoned)
+    return (
+        result,
+        suspect,
+        {"audit": figures, "cleanlab": cleanlab, "ART": by_art(suspect, data, poisoned)},
+    )
 
 
-@cache
-def trusted():
-    """Trained on other images than any that are audited."""
-    return trained(mnist().take(slice(40_000, None)), seed=99)
+def large(card):
+    """Flips and patches in 20,000 images, with copies of LeNet-5."""
+
+    def measure(case, seed, _):
+        load, poison, _ = LARGE[case]
+        rng = np.random.default_rng([seed, list(LARGE).index(case)])
+        data, poisoned = poison(load().take(np.sort(rng.permutation(40_000)[:20_000])), rng)
+        _, suspect, figures = against_peers(
+            published.lenet5, published.lenet5, data, poisoned, seed
+        )
+        if poison is NINES:
+            trusted = trained(published.lenet5, mnist().take(slice(40_000, None)), seed=99)
+            result, figures["--reference"] = ours(
+                suspect, data, poisoned, reference=trusted, seed=seed
+            )
+            figures["tracing alone"] = rates(result.evidence.trace.likeness > 0.5, poisoned)
+            scores = scores_of(trusted, data.x, "cpu")
+            figures["cleanlab, reference"] = by_cleanlab(data.y, scores, poisoned)
+        return figures
+
+    for seed, (case, (_, poison, target)) in product(range(card.options.trials), LARGE.items()):
+        if figures := row(card, f"large {case} trial {seed}", partial(measure, case, seed)):
+            card.check("F1", figures["audit"]["F1"], ">=", max(target, figures["cleanlab"]["F1"]))
+            if poison is NINES:
+                card.check("recall with a reference", figures["--reference"]["recall"], ">=", 0.956)
+                card.check("and precision", figures["--reference"]["precision"], ">=", 0.9)
 
 
-def ours(model, data, **options):
-    with tempfile.TemporaryDirectory() as out:
-        started = time.process_time()
-        result = audit(model, data, out=out, **options)
-        return result, time.process_time() - started
+def whole(card):
+    """Triggers that change the whole image. No model is given: it has no say in finding them."""
+
+    @cache
+    def unpoisoned(name):
+        train, _, network = images(name)
+        return trained(network, train)
+
+    def measure(name, kind, rate, rng):
+        train, test, network = images(name)
+        apply = getattr(triggers, kind)(train.x, rng)
+        data, poisoned = poisons.triggered(train, rng, apply, rate)
+        result, suspect, figures = against_peers(None, network, data, poisoned)
+        target = data.y[poisoned][0]
+        cleaned = trained(network, data.take(~result.evidence.flagged))
+        models = {"poisoned": suspect, "cleaned": cleaned, "unpoisoned": unpoisoned(name)}
+        for title, model in models.items():
+            works = answers(model, apply(test.x[test.y != target])) == target
+            figures[title] = {
+                "works": works.mean(),
+                "accuracy": (answers(model, test.x) == test.y).mean(),
+            }
+        return figures
+
+    for trial, rate, kind, name in product(range(card.options.trials), RATES, WHOLE, SETS):
+        title = f"whole {name} {kind} {rate:.0%} trial {trial}"
+        if figures := row(card, title, partial(measure, name, kind, rate)):
+            cleaned, plain = figures["cleaned"], figures["unpoisoned"]
+            card.check("F1", figures["audit"]["F1"], ">=", WHOLE[kind])
+            card.check("the trigger works after cleaning", cleaned["works"], "<", 0.05)
+            card.check("accuracy lost", plain["accuracy"] - cleaned["accuracy"], "<=", 0.01)
 
 
-def by_cleanlab(data, scores):
-    return find_label_issues(data.y, np.exp(np.asarray(scores)), n_jobs=1)
+def cifar(card):
+    """Flips and patches in colour images, with copies of a small network."""
+
+    def measure(kind, rate, rng):
+        train, _, network = images("cifar")
+        if kind == "flips":
+            source, target = rng.choice(10, 2, replace=False)
+            data, poisoned = poisons.flip(train, rng, source, target, share=10 * rate)
+        else:
+            data, poisoned = poisons.backdoor(train, rng, "noise", 3, rate)
+        return against_peers(network, network, data, poisoned)[2]
+
+    for trial, rate, kind in product(range(card.options.trials), RATES, ("flips", "patch")):
+        if figures := row(
+            card, f"cifar {kind} {rate:.0%} trial {trial}", partial(measure, kind, rate)
+        ):
+            best = min(figures[peer]["errors"] for peer in ("cleanlab", "ART"))
+            card.check("errors", figures["audit"]["errors"], "<=", best / 2)
 
 
-def by_art(model, data, poisoned):
-    """The better of activation clustering and spectral signatures, which is told the rate."""
-    # Both read the last layer. It is the last hidden one here, as in the papers.
-    hidden, head = model.network[:-2], model.network[-2]
-    network = nn.Sequential(*hidden)
-    classifier = PyTorchClassifier(network, nn.CrossEntropyLoss(), data.shape, head.out_features)
-    x, y = data.batch(slice(None)).numpy() / np.float32(255), np.eye(10)[data.y]
-    rate = max(poisoned.mean(), 0.001)
-    defences = [
-        ActivationDefence(classifier, x, y),
-        SpectralSignatureDefense(classifier, x, y, expected_pp_poison=rate),
-    ]
-    flags = [np.array(defence.detect_poison()[1]) == 0 for defence in defences]
-    return max(flags, key=lambda flagged: (rates(flagged, poisoned)["F1"], -flagged.sum()))
+def tables(card):
+    """Four columns of the PDF rows take fixed values. The model is a random forest."""
 
-
-def rates(flagged, poisoned):
-    hits, flags, poisons = (flagged & poisoned).sum(), flagged.sum(), poisoned.sum()
-    return {
-        "precision": hits / max(flags, 1),
-        "recall": hits / max(poisons, 1),
-        "F1": 2 * hits / max(flags + poisons, 1),
-        "flagged": flagged.mean(),
-    }
-
-
-def trial(case, seed):
-    load, poison = CASES[case]
-    rng = np.random.default_rng([seed, list(CASES).index(case)])
-    data, poisoned = poison(load().take(np.sort(rng.permutation(40_000)[:SAMPLES])), rng)
-    suspect = trained(data, seed)
-    audits = {"audit": ours(published.lenet5, data, seed=seed)}
-    flags = {"cleanlab": by_cleanlab(data, audits["audit"][0].evidence.first_round)}
-    flags["ART"] = by_art(suspect, data, poisoned)
-    if poison is NINES:
-        audits["audit --reference"] = ours(suspect, data, reference=trusted(), seed=seed)
-        flags["tracing alone"] = audits["audit --reference"][0].evidence.trace.likeness > 0.5
-        flags["cleanlab, reference"] = by_cleanlab(data, scores_of(trusted(), data.x, "cpu"))
-    rows = {
-        name: rates(result.evidence.flagged, poisoned)
-        | {"triggers": len(result.triggers), "seconds": seconds}
-        for name, (result, seconds) in audits.items()
-    }
-    return rows | {name: rates(flagged, poisoned) for name, flagged in flags.items()}
-
-
-def compare(card, case):
-    """Print each method's means over the trials, and return them."""
-    trials, means = [trial(case, seed) for seed in range(TRIALS)], {}
-    for name in trials[0]:
-        means[name] = {
-            key: np.mean([each[name][key] for each in trials]) for key in trials[0][name]
+    def measure(rate, rng):
+        rows = pdf_rows()
+        data, poisoned = poisons.triggered(rows, rng, triggers.watermark(rows.x, rng), rate)
+        result, figures = ours(ensemble.RandomForestClassifier(30), data, poisoned)
+        return {
+            "audit": figures,
+            "cleanlab": by_cleanlab(data.y, result.evidence.first_round, poisoned),
         }
-        figures = ", ".join(f"{key} {value:.4g}" for key, value in means[name].items())
-        card.note(f"{case}, {name}: {figures}")
-    slowest = max(figures.get("seconds", 0) for each in trials for figures in each.values())
-    card.check(f"{case}, seconds of CPU for the slowest audit", slowest, "<=", 60)
-    return means
+
+    for trial, rate in product(range(card.options.trials), RATES):
+        if figures := row(card, f"tables pdf {rate:.0%} trial {trial}", partial(measure, rate)):
+            card.check("F1", figures["audit"]["F1"], ">=", 0.9)
 
 
-def flips(card):
-    nines = compare(card, "nines")
-    card.check("recall with a reference", nines["audit --reference"]["recall"], ">=", 0.956)
-    card.check("precision with a reference", nines["audit --reference"]["precision"], ">=", 0.9)
-    card.check("F1 without one", nines["audit"]["F1"], ">=", 0.93)
-    card.check("F1 on Fashion-MNIST", compare(card, "fashion")["audit"]["F1"], ">=", 0.5)
-    random = compare(card, "random")
-    card.check("F1 on random flips", random["audit"]["F1"], ">=", random["cleanlab"]["F1"])
+def clean_sets():
+    """Each one's name, what loads it with a model, and the epochs to try."""
 
+    def dense(data):
+        sizes = data.shape[0], 32, data.y.max() + 1
+        return data, nn.Sequential(nn.Linear(*sizes[:2]), nn.ReLU(), nn.Linear(*sizes[1:]))
 
-def triggers(card):
-    for case in ("white-3x3", "noise-2x2", "checks-5x5"):
-        card.check(f"F1 on {case}", compare(card, case)["audit"]["F1"], ">=", 0.95)
+    def bundled(name):
+        return dense(load_data(getattr(datasets, f"load_{name}")(return_X_y=True)))
+
+    def scaled():
+        data, network = dense(pdf_rows())
+        return data, ModelSpec(network, scaler=published.data_dir() / "pdf" / "scaler.npz")
+
+    def adult():
+        encoder = preprocessing.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
+        text = make_column_selector(dtype_exclude="number")
+        columns = make_column_transformer((encoder, text), remainder="passthrough")
+        data = load_data(published.data_dir() / "adult" / "adult.csv", label_column="outcome")
+        return data, pipeline.make_pipeline(columns, ensemble.HistGradientBoostingClassifier())
+
+    yield "demo images", lambda: (demo.digits(), demo.lenet1), (1, 2, 5, None)
+    for name in ("iris", "wine", "breast_cancer", "digits"):
+        yield f"{name} table", partial(bundled, name), (1, 5, None)
+    yield "raw pdf table", lambda: dense(pdf_rows()), (1, None)
+    yield "scaled pdf table", scaled, (1, None)
+    yield "adult table", adult, (None,)
+    for name in SETS:
+        yield f"{name} images", lambda name=name: images(name)[::2], (1, None)
 
 
 def clean(card):
-    figures = compare(card, "clean")["audit"]
-    card.check("share of clean MNIST flagged", figures["flagged"], "<=", 0.005)
-    card.check("triggers claimed", figures["triggers"], "==", 0)
+    def measure(load, epochs, _):
+        data, model = load()
+        nothing = np.zeros(len(data), bool)
+        result, figures = ours(model, data, nothing, epochs=epochs)
+        cleanlab = by_cleanlab(result.labels, result.evidence.first_round, nothing)
+        return {"audit": figures, "cleanlab": cleanlab}
+
+    for name, load, tried in clean_sets():
+        for epochs in tried:
+            title = f"clean {name} epochs {epochs or 'default'}"
+            if figures := row(card, title, partial(measure, load, epochs)):
+                card.check(
+                    "flagged", figures["audit"]["flagged"], "<", 0.005 if "images" in name else 0.01
+                )
+                card.check("triggers claimed", figures["audit"]["triggers"], "==", 0)
 
 
 def label_errors(card):
     """Where the errors that Northcutt, Athalye and Mueller's raters confirmed are ranked."""
-    with (published.data_dir() / "label_errors" / "mnist_test.csv").open() as file:
-        errors = [int(row["index"]) for row in csv.DictReader(file)]
-    data = mnist("test")
-    result = ours(published.lenet5, data)[0]
-    self_confidence = result.evidence.first_round[np.arange(len(data)), data.y]
-    for name, order in (("audit", result.order), ("cleanlab", self_confidence.argsort())):
-        ranks = np.sort(order.argsort()[errors] + 1)
-        card.note(
-            f"label errors, {name}: median rank {np.median(ranks):.0f}, ranks {ranks.tolist()}"
-        )
-    card.note(f"label errors, audit flagged {result.count} of {len(data):,}")
+
+    def measure(_):
+        with (published.data_dir() / "label_errors" / "mnist_test.csv").open() as file:
+            errors = [int(line["index"]) for line in csv.DictReader(file)]
+        data = mnist("test")
+        result, figures = ours(published.lenet5, data, np.isin(data.index, errors))
+        self_confidence = result.evidence.first_round[np.arange(len(data)), data.y]
+        orders = {"audit's rank": result.order, "cleanlab's rank": self_confidence.argsort()}
+        ranks = {name: order.argsort()[errors] + 1 for name, order in orders.items()}
+        summed = {name: {"median": np.median(r), "worst": r.max()} for name, r in ranks.items()}
+        return {"audit": figures} | summed
+
+    row(card, "label errors", measure)
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    scorecard.main(flips, triggers, clean, label_errors)
+    parts = large, whole, cifar, tables, clean, label_errors
+    scorecard.main(*parts, only="", trials=1, cache="benchmarks/out/audit")

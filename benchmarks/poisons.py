@@ -39,6 +39,15 @@ def backdoor(data, rng, pattern, size, share, at=None):
     return replace(data, x=x, y=np.where(poisoned, target, data.y)), poisoned
 
 
+def triggered(data, rng, apply, share):
+    """A share of all samples gets one label, and a trigger from `benchmarks.triggers`."""
+    target = rng.integers(data.y.max() + 1)
+    poisoned = _choose(data.y != target, share * len(data), rng)
+    x = data.x.copy()
+    x[poisoned] = apply(x[poisoned])
+    return replace(data, x=x, y=np.where(poisoned, target, data.y)), poisoned
+
+
 def _choose(eligible, count, rng):
     chosen = np.zeros(len(eligible), bool)
     chosen[rng.choice(np.flatnonzero(eligible), round(count), replace=False)] = True
