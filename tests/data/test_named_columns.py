@@ -3,6 +3,7 @@
 import numpy as np
 import pandas
 import pytest
+import torch
 
 from deepxplore_py import augment, generate, load_data, load_models, open_run, replay
 from deepxplore_py.errors import ModelError
@@ -80,6 +81,11 @@ def test_a_function_gets_a_frame_only_if_it_needs_one(path):
         assert answers(by_name, source).argmax(1).tolist() == (x["n"] > 4).tolist()
     with pytest.raises(ModelError, match="does not take the text in home-town"):
         answers(lambda rows: np.asarray(rows, float)[:, :2], x)
+
+
+def test_a_network_is_never_given_the_codes_of_text(path):
+    with pytest.raises(ModelError, match="does not take the text in home-town"):
+        answers(torch.nn.Linear(3, 2), path)
 
 
 @pytest.mark.parametrize(
