@@ -76,6 +76,6 @@ def conformed(data: Dataset, space: Space, option: str) -> Dataset:
         return replace(data, x=translated(data.x, data.space, space), space=space)
     except DataError as error:
         raise DataError(
-            f"The inputs of {option} do not fit the others: {error}. Give both the same size "
-            "(see --size), or the same columns."
+            f"The inputs of {option} do not fit the others: {error}. Give inputs of one kind, "
+            "with the same size (see --size) or the same columns."
         ) from error
