@@ -37,6 +37,18 @@ def test_answers_in_full_precision(form, source, load, tiny, data, tmp_path):
     assert_allclose(model.predict(data.batch(slice(None))), expected, atol=1e-5)
 
 
+def test_a_file_may_ask_for_its_precision(load, tmp_path):
+    ov = import_quietly()
+    model = ov.Core().read_model(saved(tmp_path, lambda ops, x: {"y": ops.negative(x)}))
+    model.set_rt_info("f16", ["runtime_options", "INFERENCE_PRECISION_HINT"])
+    ov.save_model(model, tmp_path / "half.xml")
+    runtime = load(tmp_path / "half.xml", ROWS).runtime
+    used = runtime._request.get_compiled_model().get_property("INFERENCE_PRECISION_HINT")
+    asked = ov.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f16"})
+    assert used == asked.get_property("INFERENCE_PRECISION_HINT")
+    assert runtime.name.endswith(f"in {used.get_type_name()}")
+
+
 def test_heads_and_the_hash_of_the_weights(load, tmp_path):
     hashes = set()
     for factor in (2, 3):

@@ -44,7 +44,7 @@ class HubRuntime(TorchRuntime):
     understood = True
 
     def bind(self, space: Space) -> None:
-        if len(space.shape) != 3:
+        if "size" not in space.model_options:
             raise ModelError(f"It takes images, not {space}.")
         if self.understood:
             self.preprocess = read_processor(self.module.processor, *space.shape[1:])

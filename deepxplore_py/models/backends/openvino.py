@@ -67,10 +67,11 @@ class OpenVinoRuntime(Runtime):
         if model.has_rt_info("runtime_options"):
             options = model.get_rt_info("runtime_options").astype(dict)
             settings = {key: str(options.get(key, value)) for key, value in settings.items()}
-        precision = settings["INFERENCE_PRECISION_HINT"]
-        self.name = f"openvino {openvino.__version__.partition('-')[0]} in {precision}"
         settings |= {"INFERENCE_NUM_THREADS": str(torch.get_num_threads())}
-        self._request = core.compile_model(model, "CPU", settings).create_infer_request()
+        compiled = core.compile_model(model, "CPU", settings)
+        precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self.name = f"openvino {openvino.__version__.partition('-')[0]} in {precision}"
+        self._request = compiled.create_infer_request()
         ports = enumerate(model.outputs)
         self._names = [port.any_name if port.names else str(place) for place, port in ports]
 

@@ -38,6 +38,7 @@ class LiteRuntime(Runtime):
         self._litert = require("ai_edge_litert.interpreter", "tflite")
         self._open, self._content = self._litert.Interpreter, content
         self._interpreter: Any = None
+        self._allocated: tuple[int, ...] = ()
         self._use_xnnpack(True)
         try:
             interpreter = self._open(model_content=content)

@@ -24,8 +24,8 @@ _USUAL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 _PLAIN_DATA: list[Any] = [
     argparse.Namespace,
     *(
-        (maker, f"numpy.{core}.multiarray.{maker.__name__}")
-        for maker in (np.float64().__reduce__()[0], np.empty(0).__reduce__()[0])
+        (example.__reduce__()[0], f"numpy.{core}.multiarray.{maker}")
+        for example, maker in ((np.float64(), "scalar"), (np.empty(0), "_reconstruct"))
         for core in ("core", "_core")  # NumPy 1 and NumPy 2.
     ),
     np.dtype,
@@ -49,7 +49,8 @@ def load_exported(spec: ModelSpec, device: torch.device) -> Runtime:
         raise ModelError(f"It takes {len(tensors)} inputs. Export it with just one.")
     if any("batch_norm" in node.name and node.args[5:6] == (True,) for node in nodes.values()):
         raise ModelError("It was exported in training mode. Call model.eval(), and export again.")
-    module, example = program.module(check_guards=False), tensors[0].meta["val"]
+    module: nn.Module = program.module(check_guards=False)
+    example = tensors[0].meta["val"]
     if program.call_spec.in_spec != pytree.tree_structure(((example,), {})):
         module = _Positional(module, inputs, program.call_spec.in_spec)
     batch, *shape = _lengths(example)
