@@ -1,5 +1,6 @@
 """What a constraint offers the search."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -99,6 +100,8 @@ class Constraint(ABC):
     """The length of a descent."""
     slots = 0
     """How many params an edit has."""
+    reproducible = False
+    """Whether an edit follows from its params alone."""
     dense = False
     """Whether each step moves the same pixels again, so that momentum helps."""
 
@@ -136,6 +139,10 @@ class Constraint(ABC):
     def grid(self, seeds: Tensor, rng: Rng) -> Iterator[tuple[str | None, float, Edits]]:
         """Edits that depend on no model, each with its direction and its share of the budget."""
         return ((None, 1.0, self.sample(seeds, rng)) for _ in range(DRAWS))
+
+    def redo(self, seeds: Tensor, params: Tensor) -> Edits:
+        """The edits that these params stand for, if the constraint is `reproducible`."""
+        raise NotImplementedError
 
     def mutate(self, seeds: Tensor, edits: Edits, rng: Rng) -> Edits:
         """A random edit near each given one."""
@@ -175,7 +182,12 @@ class Constraint(ABC):
 
 
 def name_in(spec: str) -> str:
-    return spec.partition(":")[0]
+    return "+".join(part.partition(":")[0] for part in parts_of(spec))
+
+
+def parts_of(spec: str) -> list[str]:
+    """The constraints of a combination. The plus of 1e+3 joins none."""
+    return re.split(r"\s*\+\s*(?=[^\d\s])", spec)
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from deepxplore_py.spaces import Images
 
 class Blackout(Constraint):
     spaces = (Images,)
+    reproducible = True
 
     def __init__(self, data: Dataset, options: Options) -> None:
         image = data.shape[1:]
@@ -25,7 +26,7 @@ class Blackout(Constraint):
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         slot = step.index % self.slots
         if step.index >= self.slots:  # All squares are placed, so move one.
-            edits = self._draw(
+            edits = self.redo(
                 seeds, edits.params.index_fill(1, torch.tensor(slot, device=seeds.device), -1)
             )
         shaken = step.restart and step.index == 0
@@ -39,22 +40,22 @@ class Blackout(Constraint):
         free = edits.params < 0
         helps = self.squares.cut(gradient, places).mean((1, 2)) < 0
         slot = free & (free.cumsum(1) == 1) & helps[:, None]
-        return self._draw(seeds, torch.where(slot, places[:, None], edits.params))
+        return self.redo(seeds, torch.where(slot, places[:, None], edits.params))
 
     def sample(self, seeds: Tensor, rng: Rng) -> Edits:
-        return self._draw(seeds, rng.integers(self.squares.places, len(seeds), self.slots))
+        return self.redo(seeds, rng.integers(self.squares.places, len(seeds), self.slots))
 
     def mutate(self, seeds: Tensor, edits: Edits, rng: Rng) -> Edits:
         # Black on black changes nothing, so prefer places that are still bright.
         places = self.squares.best(edits.x * rng.uniform(*seeds.shape), 1, rng)
         slots = rng.integers(self.slots, len(seeds), 1)
-        return self._draw(seeds, edits.params.scatter(1, slots, places))
+        return self.redo(seeds, edits.params.scatter(1, slots, places))
 
     def simplify(self, seeds: Tensor, edits: Edits, rng: Rng) -> tuple[Tensor, Edits]:
         used = edits.params >= 0
         # Without its last square, the edit has been tried already.
         rows, slots = (used & (used.cumsum(1) < used.sum(1, keepdim=True))).nonzero().T
-        return rows, self._draw(seeds[rows], edits.params[rows].scatter(1, slots[:, None], -1))
+        return rows, self.redo(seeds[rows], edits.params[rows].scatter(1, slots[:, None], -1))
 
     def holds(self, seeds: Tensor, edits: Edits) -> Tensor:
         expected = seeds.clone()
@@ -73,5 +74,5 @@ class Blackout(Constraint):
     def words(cls, change: dict[str, Any]) -> str:
         return count(len(change["squares"]), "black square")
 
-    def _draw(self, seeds: Tensor, places: Tensor) -> Edits:
-        return Edits(seeds * ~self.squares.mask(places), places)
+    def redo(self, seeds: Tensor, params: Tensor) -> Edits:
+        return Edits(seeds * ~self.squares.mask(params), params)

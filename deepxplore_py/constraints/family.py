@@ -27,6 +27,7 @@ class Family(Constraint):
     """Whether nothing lies between levels, so that trying them all is a proof."""
     steps = 2
     slots = 1
+    reproducible = True
 
     @abstractmethod
     def change(self, seeds: Tensor, levels: Tensor) -> Tensor:
@@ -44,6 +45,9 @@ class Family(Constraint):
     def at(self, seeds: Tensor, levels: Tensor) -> Edits:
         x = self.change(seeds, levels)
         return Edits(x if seeds.is_floating_point() else pixels(x), levels[:, None])
+
+    def redo(self, seeds: Tensor, params: Tensor) -> Edits:
+        return self.at(seeds, params[:, 0])
 
     def start(self, seeds: Tensor) -> Edits:
         return Edits(seeds.clone(), seeds.new_zeros((len(seeds), 1), dtype=torch.long))

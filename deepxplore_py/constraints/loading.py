@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from deepxplore_py.constraints import camera, signals
-from deepxplore_py.constraints.base import Constraint, name_in
+from deepxplore_py.constraints import camera, optics, signals, spots
+from deepxplore_py.constraints.base import Constraint, name_in, parts_of
 from deepxplore_py.constraints.blackout import Blackout
+from deepxplore_py.constraints.combined import Combined
 from deepxplore_py.constraints.custom import Custom, Fault
 from deepxplore_py.constraints.features import Features
 from deepxplore_py.constraints.linf import Linf
@@ -31,6 +32,15 @@ KINDS: dict[str, type[Constraint]] = {
     "rotation": camera.Rotation,
     "shift": camera.Shift,
     "fog": camera.Fog,
+    "exposure": optics.Exposure,
+    "gamma": optics.Gamma,
+    "cast": optics.Cast,
+    "grain": optics.Grain,
+    "jpeg": optics.Jpeg,
+    "motion": optics.Motion,
+    "shadow": spots.Shadow,
+    "glare": spots.Glare,
+    "dirt": spots.Dirt,
     "features": Features,
     "gain": signals.Gain,
     "offset": signals.Offset,
@@ -60,6 +70,8 @@ def kind_of(spec: str | None) -> type[Constraint]:
 
 
 def _load(source: ConstraintSource, data: Dataset) -> list[Constraint]:
+    if isinstance(source, str) and not is_file(source) and len(parts := parts_of(source)) > 1:
+        return [Combined([each for part in parts for each in _load(part, data)])]
     if isinstance(source, str | os.PathLike):
         if (code := ModelSpec(source).resolved().factory) is None or not _names_code(source):
             entries = _read(Path(source)) if is_file(source) else [_parse(str(source))]

@@ -198,6 +198,7 @@ class Dropout(Constraint):
     """One stretch is lost, and reads as zeros in every channel."""
 
     spaces = (Signals,)
+    reproducible = True
     steps = 2
     slots = 1
 
@@ -207,13 +208,13 @@ class Dropout(Constraint):
 
     def propose(self, seeds: Tensor, edits: Edits, gradient: Tensor, step: Step) -> Edits:
         places = self.stretches.best(gradient * seeds, step)
-        return self._dropped(seeds.repeat_interleave(step.choices, 0), places)
+        return self.redo(seeds.repeat_interleave(step.choices, 0), places)
 
     def sample(self, seeds: Tensor, rng: Rng) -> Edits:
-        return self._dropped(seeds, rng.integers(self.stretches.places, len(seeds), 1))
+        return self.redo(seeds, rng.integers(self.stretches.places, len(seeds), 1))
 
     def holds(self, seeds: Tensor, edits: Edits) -> Tensor:
-        return (edits.x == self._dropped(seeds, edits.params).x).flatten(1).all(1)
+        return (edits.x == self.redo(seeds, edits.params).x).flatten(1).all(1)
 
     def describe(self, seeds: Tensor, edits: Edits) -> list[dict[str, Any]]:
         return self.stretches.describe(edits)
@@ -222,8 +223,8 @@ class Dropout(Constraint):
     def words(cls, change: dict[str, Any]) -> str:
         return f"{_span(change)} dropped"
 
-    def _dropped(self, seeds: Tensor, places: Tensor) -> Edits:
-        return Edits(seeds.masked_fill(self.stretches.mask(places), 0), places)
+    def redo(self, seeds: Tensor, params: Tensor) -> Edits:
+        return Edits(seeds.masked_fill(self.stretches.mask(params), 0), params)
 
 
 def _span(change: dict[str, Any]) -> str:

@@ -46,7 +46,7 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("glare", "Unknown constraint"),
+        ("hail", "Unknown constraint"),
         ("lighting:0.3", "key=value"),
         ("lighting:max=0.1,max=0.2", "each setting once"),
         ("lighting:eps=0.3", "It takes: max"),

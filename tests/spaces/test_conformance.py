@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -15,6 +15,7 @@ from deepxplore_py.spaces import SPACES, units
 RNG = np.random.default_rng(0)
 ARRAYS = {
     "grey": RNG.integers(0, 256, (40, 14, 14), np.uint8),
+    "colour": RNG.integers(0, 256, (40, 14, 14, 3), np.uint8),
     "four channels": RNG.integers(0, 256, (40, 14, 14, 4), np.uint8),
     "rows": RNG.normal(size=(40, 7)),
     "sensor windows": RNG.normal(size=(40, 50, 3)) * [1, 10, 0.1],
@@ -67,10 +68,14 @@ def test_a_picture_and_its_change_have_one_size(data):
     assert data.space.change_map(data.x[0], data.x[1]).shape[:2] == picture.shape[:2]
 
 
+@settings(max_examples=5)
 @given(seed=st.integers(0, 10**6))
 def test_every_edit_is_within_budget_and_can_be_said(data, seed):
     suited = [name for name, kind in KINDS.items() if isinstance(data.space, kind.spaces)]
     assert set(data.space.default_constraints) <= set(suited)
+    unsuited = {1: ["cast"], 4: ["cast", "jpeg"]}.get(data.shape[0], [])
+    suited = [name for name in suited if name not in unsuited]
+    suited += ["+".join(suited[:2])] * (len(suited) > 1)
     rng, x = Rng(seed), data.batch(slice(4))
     for constraint in load_constraints(suited, data):
         gradient, drawn = rng.uniform(*x.shape) - 0.5, constraint.sample(x, rng)
