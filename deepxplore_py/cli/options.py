@@ -88,11 +88,12 @@ def judging(command: F) -> F:
 
 
 def running(command: F) -> F:
-    """How much to search, and where: `num_seeds`, `resume`, `workers` and `scheduler`."""
+    """As `num_seeds`, `time_limit`, `resume`, `workers` and `scheduler`."""
     for option in (
         click.option("--scheduler", metavar="URL", help="Search on this Dask cluster."),
         click.option("--workers", type=int, metavar="N", help="Search in N one-thread processes."),
         click.option("--resume", is_flag=True, help="Continue the run in --out."),
+        click.option("--time-limit", metavar="TIME", help="Stop after about this long: 90s or 5m."),
         click.option("--num-seeds", type=int, metavar="N", help="Take a class-balanced sample."),
     ):
         command = option(command)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from deepxplore_py import defaults
 from deepxplore_py.constraints import Constraint, ConstraintSource, load_constraints
@@ -19,6 +19,7 @@ from deepxplore_py.messages import progress, tell
 from deepxplore_py.models import Model, ModelSource, TaskSource
 from deepxplore_py.models.loading.probe import PROBES
 from deepxplore_py.pipeline.manifest import first_manifest, recorded
+from deepxplore_py.pipeline.pace import Pace, deadline_of
 from deepxplore_py.pipeline.prepare import prepare
 from deepxplore_py.pipeline.shard import Executor, Shard, ShardSearcher
 from deepxplore_py.pipeline.totals import RunTotals
@@ -27,12 +28,11 @@ from deepxplore_py.runs import Run, open_run
 from deepxplore_py.runs.comparison import ComparisonRecord
 from deepxplore_py.runs.writer import check_destination, writing
 from deepxplore_py.search import Settings, shard_size
-from deepxplore_py.search.shards import shards
 
 COVERAGE_ROUNDS = {"default": 12, "thorough": 60}
 
 Conclusion = Callable[[Run], ComparisonRecord]
-"""What to make of a run whose shards are all searched."""
+"""What to make of a run once its search has ended."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ class Runner:
     check: bool
     reading: dict[str, Any]
     """For `load_data`."""
-    started: float = field(default_factory=time.perf_counter)
+    time_limit: float
+    """In seconds. It is infinite if there is none."""
+    started: float = field(default_factory=lambda: time.perf_counter())
 
     def __post_init__(self) -> None:
         if self.certify not in defaults.CERTIFICATES:
@@ -73,6 +75,10 @@ class Runner:
     def here(self) -> str:
         """The device of this process. A cluster's client need not have a GPU itself."""
         return "cpu" if self.scheduler else self.device
+
+    @property
+    def deadline(self) -> float:
+        return deadline_of(self.started, self.time_limit)
 
     def load(self, models: Sequence[ModelSource], *, check: bool) -> Loaded:
         data = load_data(self.seeds, count=self.num_seeds, seed=self.settings.seed, **self.reading)
@@ -89,9 +95,10 @@ class Runner:
         self,
         loaded: Loaded,
         kind: type[ShardSearcher] = ShardSearcher,
-        conclude: Conclusion | None = None,
+        begin: Callable[[], Conclusion] | None = None,
         **own_arguments: Any,
     ) -> Run:
+        """`begin` is called before any shard is searched, unless none is left."""
         data, setup, probes = loaded.data, Shard(), loaded.data.spread(PROBES)
         probe = probes.batch(slice(None), self.here)
         searcher = kind(
@@ -106,9 +113,13 @@ class Runner:
         ):
             if writer.manifest.progress is not None:
                 totals = RunTotals(writer, searcher.engine, self.started)
-                _search(execute, data, self.device, len(loaded.constraints), totals)
-                _cover(searcher, data, totals)
-                totals.finish(setup, conclude(open_run(self.folder)) if conclude else None)
+                conclude = begin() if begin else None
+                size = shard_size(data.shape, torch.device(self.device))
+                pace = Pace(writer.manifest.summary.seeds, len(data), size, self.deadline)
+                _search(execute, data, pace, len(loaded.constraints), totals)
+                complete = pace.start == len(data) and _cover(searcher, data, totals, self.deadline)
+                comparison = conclude(open_run(self.folder)) if conclude else None
+                totals.close(setup, comparison, complete=complete)
             run = open_run(self.folder)
             write_report(run)
         return run
@@ -138,25 +149,31 @@ class Runner:
 
 
 def _search(
-    execute: Executor, data: Dataset, device: str, constraints: int, totals: RunTotals
+    execute: Executor, data: Dataset, pace: Pace, constraints: int, totals: RunTotals
 ) -> None:
-    numbered = enumerate(shards(data, device))
-    done = sum(len(part) for _, part in islice(numbered, totals.shards))
     with progress("Searching", len(data) * constraints) as advance:
-        advance(done * constraints)
-        for shard in execute(numbered, advance):
-            totals.add(shard)
+        advance(pace.start * constraints)
+        before = None
+        while before != pace.start:  # Workers may finish sooner than was planned for.
+            before = pace.start
+            for shard in execute(enumerate(map(data.take, pace.shards()), totals.shards), advance):
+                totals.add(shard)
+                pace.done += shard.seeds
 
 
-def _cover(searcher: ShardSearcher, data: Dataset, totals: RunTotals) -> None:
+def _cover(searcher: ShardSearcher, data: Dataset, totals: RunTotals, deadline: float) -> bool:
+    """Returns whether it got to its end."""
     engine, size = searcher.engine, min(shard_size(data.shape, searcher.device), len(data))
     if not engine.short_of_target(totals.coverage):
-        return
+        return True
     rounds = COVERAGE_ROUNDS[engine.settings.effort]
     with progress("Covering", rounds) as advance:
         advance(totals.rounds)
         while totals.rounds < rounds and engine.short_of_target(totals.coverage):
+            if time.perf_counter() > deadline:
+                return False
             rng = np.random.default_rng([engine.settings.seed, totals.rounds])
             pool = data.take(np.sort(rng.choice(len(data), size, replace=False)))
             totals.add(searcher.cover(totals.rounds, pool, totals.coverage))
             advance(1)
+    return True

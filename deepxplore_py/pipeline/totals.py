@@ -33,8 +33,8 @@ class RunTotals:
         """Write a shard, or a round toward the coverage target. Shards must come in order."""
         self._write(shard)
 
-    def finish(self, setup: Shard, comparison: ComparisonRecord | None) -> None:
-        self._write(setup, progress=None, comparison=comparison)
+    def close(self, setup: Shard, comparison: ComparisonRecord | None, *, complete: bool) -> None:
+        self._write(setup, comparison=comparison, **{"progress": None} if complete else {})
 
     def _write(self, shard: Shard, **changes: Any) -> None:
         start, old = time.perf_counter(), self._writer.manifest
@@ -61,6 +61,7 @@ class RunTotals:
             coverage=[_covered(model.name, before, after) for model, before, after in records],
             seconds=Seconds(**{k: v + spent.get(k, 0) for k, v in vars(old.seconds).items()}),
             calls=old.calls + shard.calls,
+            comparison=None,
             progress=self._progress(),
         )
         self._writer.append(lines, replace(manifest, **changes))  # type: ignore[arg-type]

@@ -24,7 +24,7 @@ def slices(counts: Mapping[str, Counts], allow: float) -> list[Slice]:
     others = {name: n for name, n in counts.items() if name != ALL_SEEDS and n.seeds >= FEWEST}
     each = RISK * (1 - _SHARE_OF_ALL) / max(len(others), 1)
     rest = (_slice(name, n, each, allow) for name, n in others.items())
-    whole = _slice(ALL_SEEDS, counts[ALL_SEEDS], RISK * _SHARE_OF_ALL, allow)
+    whole = _slice(ALL_SEEDS, counts.get(ALL_SEEDS, Counts()), RISK * _SHARE_OF_ALL, allow)
     return [whole, *sorted(rest, key=lambda part: -part.low)]
 
 
@@ -35,6 +35,8 @@ def _slice(name: str, counts: Counts, risk: float, allow: float) -> Slice:
 
 def _interval(n: Counts, risk: float, times: float = 1) -> tuple[float, float]:
     """What is undecided may all be regressions, or all be fixes."""
+    if not n.seeds:
+        return -1, 1
     seeds, lost, won, unknown = (times * k for k in (n.seeds, n.regressions, n.fixes, n.undecided))
     low = paired_interval(lost, won + unknown, seeds, risk)[0]
     return low, paired_interval(lost + unknown, won, seeds, risk)[1]
@@ -55,19 +57,21 @@ def conclude(run: Run, diagnosis: Diagnosis, allow: float, *, labelled: bool) ->
     tallies = run.manifest.progress.tallies
     parts = slices(tallies.slices, allow)
     cause = diagnosis.cause or _breakage(run)
+    finished = run.summary.seeds == run.manifest.data.count
     verdict: Verdict = "inconclusive"
     if cause:
         verdict = "faulty"
     elif any(part.worse for part in parts):
         verdict = "worse"
-    elif not run.manifest.models[0].faults:  # Doing as well as a broken baseline shows nothing.
+    # Doing as well as a broken baseline shows nothing.
+    elif finished and not run.manifest.models[0].faults:
         if diagnosis.is_build and diagnosis.checked:
             verdict = "faithful"
         elif parts[0].high <= allow:
             verdict = "no-worse"
     relations: dict[bool | None, Literal["build", "version", "unknown"]]
     relations = {True: "build", False: "version", None: "unknown"}
-    short = verdict == "inconclusive" and parts[0].high > allow
+    short = finished and verdict == "inconclusive" and parts[0].high > allow
     return ComparisonRecord(
         verdict=verdict,
         relation=relations[diagnosis.is_build],

@@ -86,6 +86,9 @@ class Comparison:
             return f"Faithful: {new} computes what {old} does, within rounding, in all {layers}."
         if record.verdict == "no-worse":
             return f"No worse: {new} is shown not to lose more than {allow} of the seeds to {old}."
+        if not self.run.complete:
+            total = count(self.run.manifest.data.count, "seed")
+            return f"Inconclusive: the time was up after {whole.seeds:,} of {total}."
         if faults := self.run.manifest.models[0].faults:
             return f"Inconclusive, as the baseline is broken: {faults[0]}"
         return (
@@ -147,6 +150,8 @@ class Comparison:
             ]
         if record.verdict != "inconclusive":
             return ["You may ship it, as far as these seeds and constraints can show."]
+        if not self.run.complete:
+            return ["Repeat the command with --resume."]
         steps = [f"Give about {record.needed:,} seeds."] if record.needed else []
         if record.slices[0].undecided:
             steps.append("Give labels, which tell regressions from fixes.")

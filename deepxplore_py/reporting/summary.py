@@ -53,7 +53,10 @@ def summarise(run: Run) -> str:
     manifest, folder, summary = run.manifest, run.path, run.summary
     lines = [verdict(manifest), *remarks(manifest)]
     if manifest.progress is not None:
-        lines.append(f"This run is incomplete: {summary.seeds:,} of {manifest.data.count:,} seeds.")
+        lines.append(
+            f"This run is incomplete: {summary.seeds:,} of {manifest.data.count:,} seeds are "
+            f"searched, and {manifest.data.count - summary.seeds:,} are left. --resume goes on."
+        )
     constraints = [
         [
             spec,

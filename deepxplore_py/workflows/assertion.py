@@ -58,7 +58,8 @@ class Outcome:
             f"{len(self.gate.failing):,} of {count(self.gate.seeds, 'seed')} "
             f"({self.gate.rate:.1%}; {self.max_rate * 100:g}% is allowed)."
         )
-        text = " ".join([*self.gate.objections, text])
+        left = [f"{self.gate.left:,} seeds were not searched in time."] * bool(self.gate.left)
+        text = " ".join([*self.gate.objections, *left, text])
         if self.replayed:
             text += f" Stored failures that still fail: {len(self.stored):,} of {self.replayed:,}."
         if self.skipped:

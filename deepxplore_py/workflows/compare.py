@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,12 +19,11 @@ from deepxplore_py.errors import ModelError, UsageError
 from deepxplore_py.messages import tell
 from deepxplore_py.models import ModelSource, TaskSource, check_models
 from deepxplore_py.modes import standard_modes
+from deepxplore_py.pipeline.pace import parse_duration
 from deepxplore_py.pipeline.paired import ShardComparer
-from deepxplore_py.pipeline.runner import Loaded, Runner
+from deepxplore_py.pipeline.runner import Conclusion, Loaded, Runner
 from deepxplore_py.pipeline.verdict import conclude
 from deepxplore_py.reporting.comparison import Comparison
-from deepxplore_py.runs import Run
-from deepxplore_py.runs.comparison import ComparisonRecord
 from deepxplore_py.search import Settings
 
 
@@ -43,6 +43,7 @@ def compare(
     tolerance: float | None = None,
     seed: int = 0,
     device: str = "cpu",
+    time_limit: float | str | None = None,
     resume: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -82,6 +83,7 @@ def compare(
         settings=Settings(min_gap=min_gap, tolerance=tolerance, seed=seed),
         certify="none",
         device=device,
+        time_limit=parse_duration(time_limit),
         resume=resume,
         workers=workers,
         scheduler=scheduler,
@@ -92,7 +94,7 @@ def compare(
     if check:
         loaded = _checked(loaded)
 
-    def judge(run: Run) -> ComparisonRecord:
+    def begin() -> Conclusion:
         found = Diagnosis(is_build=False, evidence="You said so.")
         if relation != "version":
             found = diagnose(
@@ -103,10 +105,13 @@ def compare(
                 seed=seed,
                 device=runner.here,
                 assume_build=relation == "build",
+                deadline=None
+                if time_limit is None
+                else (time.perf_counter() + runner.deadline) / 2,
             )
-        return conclude(run, found, allowed, labelled=loaded.data.y is not None)
+        return lambda run: conclude(run, found, allowed, labelled=loaded.data.y is not None)
 
-    return Comparison(runner.run(loaded, ShardComparer, judge, relation=relation, allow=allowed))
+    return Comparison(runner.run(loaded, ShardComparer, begin, relation=relation, allow=allowed))
 
 
 def _share(allow: float | str) -> float:

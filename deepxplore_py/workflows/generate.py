@@ -13,6 +13,7 @@ from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
 from deepxplore_py.models import ModelSource, TaskSource
 from deepxplore_py.modes import standard_modes
+from deepxplore_py.pipeline.pace import parse_duration
 from deepxplore_py.pipeline.runner import Runner
 from deepxplore_py.runs import Run
 from deepxplore_py.search import Settings
@@ -29,6 +30,7 @@ def generate(
     num_seeds: int | None = None,
     certify: Literal["none", "lipschitz", "bounds"] = defaults.GENERATE["certify"],
     device: str = defaults.GENERATE["device"],
+    time_limit: float | str | None = None,
     resume: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -61,6 +63,7 @@ def generate(
         task: "classify", "regress", "multilabel", "embed" or your own `Task`. By default it is
             told from the models and the labels.
         num_seeds: Search a class-balanced sample of this many.
+        time_limit: Stop after about this long, in seconds or as "5m". `resume` goes on from there.
         workers: Search in this many one-thread processes.
         scheduler: Search on the Dask cluster at this address.
         check: Stop first if the models' accuracy or agreement is implausible.
@@ -83,6 +86,7 @@ def generate(
         settings=Settings(**{field.name: given[field.name] for field in fields(Settings)}),
         certify=certify,
         device=device,
+        time_limit=parse_duration(time_limit),
         resume=resume,
         workers=workers,
         scheduler=scheduler,

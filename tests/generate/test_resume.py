@@ -9,8 +9,8 @@ from torch import nn
 
 from deepxplore_py import ModelSpec, demo, generate, open_run, outputs
 from deepxplore_py.errors import RunError
+from deepxplore_py.pipeline import runner
 from deepxplore_py.runs import writer
-from deepxplore_py.search import shards
 
 workflow = importlib.import_module("deepxplore_py.workflows.generate")
 MODELS = ("deepxplore_py.demo:lenet1", "deepxplore_py.demo:lenet4")
@@ -20,9 +20,8 @@ def run_in(folder, models=MODELS, **options):
     """Three shards, then two rounds toward a coverage target."""
     options = {"constraints": "occlusion", "coverage_target": 1, "threshold": 0.75, **options}
     with pytest.MonkeyPatch.context() as patch:
-        for module in (workflow, shards):
-            patch.setattr(module, "shard_size", lambda shape, device: 8)
-        patch.setitem(workflow.COVERAGE_ROUNDS, "default", 2)
+        patch.setattr(runner, "shard_size", lambda shape, device: 8)
+        patch.setitem(runner.COVERAGE_ROUNDS, "default", 2)
         return generate(
             models, demo.digits().take(slice(24)), out=folder, certify="none", **options
         )

@@ -25,10 +25,11 @@ class Allowance(click.ParamType):
 @options.models()
 @options.data("--seeds", "Inputs to start from")
 @options.constraints(
-    "What may change: lighting:max=0.3, occlusion:size=4x4, blackout:size=2x2,count=4, "
-    "linf:eps=4/255, contrast, blur, rotation, shift, fog; features; gain, offset, noise, "
-    "dropout, burst; a TOML file or file.py:function. Repeatable.  "
-    "[default: lighting, occlusion and blackout; features for tables; all five for signals]"
+    "What may change, such as lighting:max=0.3, occlusion:size=4x4 or lighting+blur. For images: "
+    "lighting, occlusion, blackout, linf, contrast, blur, rotation, shift, fog, exposure, gamma, "
+    "cast, grain, jpeg, motion, shadow, glare, dirt. For tables: features. For signals: gain, "
+    "offset, noise, dropout, burst. Or a TOML file, or file.py:function. Repeatable.  "
+    "[default: the first three for images, and all for tables and signals]"
 )
 @options.out("The run folder to write.")
 @options.task
@@ -99,6 +100,9 @@ def command(
     if max_findings is None:
         return
     gate = Gate.of(run, allow_natural=allow_natural)
-    if not gate.passes(count=max_findings[0], rate=max_findings[1]):
+    if gate.fails(count=max_findings[0], rate=max_findings[1]):
         click.echo(gate_failure(gate.objections, gate.findings))
         raise SystemExit(1)
+    if gate.left:
+        click.echo("Undecided: a gate does not pass on seeds that were not searched.")
+        raise SystemExit(3)
