@@ -18,6 +18,7 @@ from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.spaces import Preprocess
 
 _CONVERTER = "openvino.tools.ovc"
+_PRECISION = "INFERENCE_PRECISION_HINT"
 
 
 def import_quietly() -> ModuleType:
@@ -63,13 +64,11 @@ class OpenVinoRuntime(Runtime):
         self.shape, self._dtype = tuple(shape) or None, model.input().element_type.to_dtype()
         self.expect(self._dtype)
         # Left to itself, it would compute in bfloat16 on some processors and not on others.
-        settings = {"INFERENCE_PRECISION_HINT": "f32"}
-        if model.has_rt_info("runtime_options"):
-            options = model.get_rt_info("runtime_options").astype(dict)
-            settings = {key: str(options.get(key, value)) for key, value in settings.items()}
-        settings |= {"INFERENCE_NUM_THREADS": str(torch.get_num_threads())}
+        asked = ["runtime_options", _PRECISION]
+        precision = model.get_rt_info(asked).astype(str) if model.has_rt_info(asked) else "f32"
+        settings = {_PRECISION: precision, "INFERENCE_NUM_THREADS": str(torch.get_num_threads())}
         compiled = core.compile_model(model, "CPU", settings)
-        precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        precision = compiled.get_property(_PRECISION).get_type_name()
         self.name = f"openvino {openvino.__version__.partition('-')[0]} in {precision}"
         self._request = compiled.create_infer_request()
         ports = enumerate(model.outputs)
