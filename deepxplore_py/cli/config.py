@@ -96,7 +96,7 @@ def _value(option: click.Parameter, value: Any, file: Path, ctx: click.Context) 
     if isinstance(option.type, ClassesType):
         return _classes(value, file)
     if isinstance(option.type, ModelType):
-        return [_model(entry, file) for entry in values]
+        return [_model(entry, file) for entry in values] if option.multiple else _model(value, file)
     if option.multiple:
         return [_scalar(option, entry, file, ctx) for entry in values]
     return _scalar(option, value, file, ctx)

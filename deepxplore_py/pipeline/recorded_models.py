@@ -8,6 +8,7 @@ from pathlib import Path
 from deepxplore_py.errors import RunError
 from deepxplore_py.messages import printable
 from deepxplore_py.models import Model, ModelSpec, runs_code
+from deepxplore_py.models.adapter import Adapter
 from deepxplore_py.pipeline.paths import portable_spec
 from deepxplore_py.runs import Run
 from deepxplore_py.runs.records import ModelRecord
@@ -36,8 +37,11 @@ def require_unchanged(run: Run, models: Sequence[Model]) -> None:
 def changes(run: Run, models: Sequence[Model]) -> list[str]:
     """How these models differ from the ones that the run records."""
     notes = []
-    for info in (model.info for model in models):
-        same = [record for record in run.manifest.models if record.sha256 == info.sha256]
+    for model, info in ((model, model.info) for model in models):
+        hashes = {info.sha256}
+        if run.manifest.format == 1 and isinstance(model, Adapter):  # It hashed no code.
+            hashes.add(model.runtime.digest())
+        same = [record for record in run.manifest.models if record.sha256 in hashes]
         if earlier := [
             r for r in run.manifest.models if info.spec and r.spec in _forms(info.spec, run)
         ]:

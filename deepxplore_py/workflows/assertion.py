@@ -107,7 +107,7 @@ def check(
     device, values = options["device"], settings.tolerance is not None
     models = load_models(sources, data, task=options.get("task"), regression=values, device=device)
 
-    entries = corpus.load(stored_in)
+    entries = corpus.load(stored_in, data.space)
     rows = _rows(entries, data)
     usable = [
         (entry, row)

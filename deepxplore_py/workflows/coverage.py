@@ -19,6 +19,7 @@ from deepxplore_py.coverage import (
 from deepxplore_py.data import Dataset, DataSource, load_data
 from deepxplore_py.data.images import SizeSource
 from deepxplore_py.data.labels import ClassSource
+from deepxplore_py.data.matching import conformed
 from deepxplore_py.defaults import CRITERIA, SECTIONS, THRESHOLD, TOP_K
 from deepxplore_py.errors import DataError, ModelError, UsageError
 from deepxplore_py.messages import progress, tell
@@ -135,14 +136,7 @@ def _load_profile(
     size = data.shape[1:] if "size" in data.space.model_options else None
     usual = load_data(source, size=size, label_column=label_column, space=space, split="train")  # type: ignore[arg-type]
     tell(f"(profile) {note}" for note in usual.notes)
-    if usual.shape != data.shape:
-        raise DataError(
-            f"The profile's inputs have shape {usual.shape}, and those to measure {data.shape}. "
-            "Give inputs of one kind."
-        )
-    if usual.features != data.features and set(usual.features) == set(data.features):
-        raise DataError("The profile has the inputs' columns in another order. Use one order.")
-    return usual
+    return conformed(usual, data.space, "--profile")
 
 
 def _with_neurons(model: Model) -> Whitebox:

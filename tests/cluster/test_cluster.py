@@ -156,7 +156,6 @@ def test_a_second_run_on_a_cluster_gets_the_edited_code(
     if not shared_disk:
         monkeypatch.setattr(Job, "like", pack_then_hide)
     for level, seed in ((90, 0), (190, 1)):
-        # A function has no weights, so no hash tells its versions apart.
         source.write_text(
             "import numpy as np\n"
             f"def scores(x): return np.outer(x.mean((1, 2, 3)) * 255 - {level}.5, [0, 1])"
@@ -164,7 +163,6 @@ def test_a_second_run_on_a_cluster_gets_the_edited_code(
         importlib.invalidate_caches()
         options = {"constraints": LIGHT, "check": False, "scheduler": cluster.scheduler_address}
         run = generate(["edited:scores"], greys(85, 185), out=tmp_path / str(level), **options)
-        del sys.modules["edited"]
         assert [finding.seed_index for finding in run.findings] == [seed]
 
 
@@ -221,7 +219,7 @@ def test_only_the_owner_can_connect_to_local_workers():
         plain = cluster.scheduler_address.replace("tls://", "tcp://")
         stranger = {"security": distributed.Security.temporary()}
         for address, options in ((plain, {}), (cluster.scheduler_address, stranger)):
-            with pytest.raises(OSError, match=r"(?i)tls|timed out"):
+            with pytest.raises(OSError, match=r"(?i)tls|ssl|closed|timed out"):
                 distributed.Client(address, timeout=1, set_as_default=False, **options)
         dispatch._client(cluster).close()
 

@@ -1,5 +1,4 @@
 import errno
-import importlib
 import subprocess
 import sys
 
@@ -12,7 +11,6 @@ from deepxplore_py.errors import RunError
 from deepxplore_py.pipeline import runner
 from deepxplore_py.runs import writer
 
-workflow = importlib.import_module("deepxplore_py.workflows.generate")
 MODELS = ("deepxplore_py.demo:lenet1", "deepxplore_py.demo:lenet4")
 
 

@@ -178,3 +178,18 @@ def test_a_delicate_network_gets_a_gentler_learning_rate():
         return learning_rate_for(trainee(load_models([network], data)[0]), data)
 
     assert rate(1) >= 10 * rate(300)
+
+
+def test_a_baseline_is_searched_beside_the_candidate_and_stays_as_it_is(files, blobs, tmp_path):
+    (old, new), _ = files
+    (baseline,) = load_models([old], load_data(blobs))
+
+    def black_box(x):
+        return baseline.predict(torch.tensor(x).movedim(3, 1)).numpy()
+
+    options = {"constraints": PATCH, "rounds": 4, "learning_rate": 0.02}
+    result = retrain([new], blobs, baseline=black_box, out=tmp_path, **options)
+    before, after = (measures.errors for measures in (result.before, result.after))
+    assert len(result.models) == 1
+    assert after["black_box"] == before["black_box"]
+    assert after["net1"][PATCH] < before["net1"][PATCH]

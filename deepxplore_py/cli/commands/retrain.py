@@ -4,14 +4,24 @@ import click
 
 from deepxplore_py import defaults
 from deepxplore_py.cli import options
+from deepxplore_py.cli.config import ModelType
 
 
 @click.command("retrain")
 @options.models()
+@click.option(
+    "--baseline",
+    type=ModelType(),
+    help="A model to search beside the others, which stays as it is. It may be in any form.",
+)
 @options.data("--data", "Training data")
 @options.constraints("The changes to train against, as for generate. Repeatable.")
 @options.out("The folder for the new model files.")
-@options.data("--holdout", "What to measure on, in place of a tenth of --data", required=False)
+@options.data(
+    "--holdout",
+    "What to measure on, in place of the test split or a tenth of --data",
+    required=False,
+)
 @click.option(
     "--num-seeds",
     type=int,

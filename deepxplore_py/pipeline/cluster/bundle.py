@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 from types import ModuleType
 
 from deepxplore_py.models import ModelSpec
-from deepxplore_py.models.loading.factories import loaded_modules
+from deepxplore_py.models.loading.factories import loaded_modules, source_files
+from deepxplore_py.models.loading.projects import is_installed
 
 _unpacked: set[Path] = set()
 """The files that this worker was given, and the folders that it put on sys.path for them."""
@@ -76,6 +77,8 @@ def _files(spec: ModelSpec) -> Iterator[Path]:
     if spec.factory:
         where = spec.factory[0]
         yield from _own_modules(Path(where).parent if where.endswith(".py") else Path.cwd())
+        # A model's hash covers all that its imports lead to, also what has not run.
+        yield from (file for file in source_files(where) if not is_installed(file))
     elif spec.path:  # Weights may lie beside it, as net.onnx.data or as net.bin for net.xml.
         roots += [spec.path.with_suffix(".bin")] if spec.path.suffix == ".xml" else []
         roots += [spec.path, *spec.path.parent.glob(f"{glob.escape(spec.path.name)}?data")]
@@ -89,12 +92,11 @@ def _own_modules(folder: Path) -> Iterator[Path]:
     """The user's source files that have been imported from a folder. Workers install the rest."""
     for name, module in loaded_modules():
         path = _source(module)
-        installed = path.is_relative_to(sys.prefix) or path.is_relative_to(sys.base_prefix)
         ours = name.partition(".")[0] in ("deepxplore_py", "__main__")
         if (
             path.suffix == ".py"
             and path.is_relative_to(folder)
             and path.is_file()
-            and not (installed or ours)
+            and not (is_installed(path) or ours)
         ):
             yield path

@@ -16,7 +16,7 @@ from deepxplore_py.messages import progress
 from deepxplore_py.models import Model, ModelSource, ModelSpec, load_models
 from deepxplore_py.models.training import Loop
 from deepxplore_py.modes import standard_modes
-from deepxplore_py.outputs import new_folder, reporting
+from deepxplore_py.outputs import new_folder, whole
 from deepxplore_py.pipeline.prepare import prepare
 from deepxplore_py.search import Settings
 from deepxplore_py.search.shards import Sweep
@@ -39,6 +39,7 @@ def retrain(
     data: DataSource,
     *,
     out: str | os.PathLike[str],
+    baseline: ModelSource | None = None,
     constraints: ConstraintSource | Sequence[ConstraintSource] = (),
     holdout: DataSource | None = None,
     num_seeds: int = 1000,
@@ -59,6 +60,7 @@ def retrain(
 
     Args:
         data: Seeds, and clean samples to train on. It may lack labels.
+        baseline: A model in any form that is searched beside the others, and stays as it is.
         holdout: Data to measure on. By default the test split of `data`, or else a tenth of it,
             which the originals may have been trained on.
         num_seeds: How many held-out samples to search from, before and after.
@@ -80,8 +82,13 @@ def retrain(
         }
         samples = read(data, split="train", **reading)
         sweep = Sweep(load_constraints(constraints, samples), Settings(seed=seed), device)
-        originals, samples = prepare(models, samples, command="retrain", device=device, check=check)
-        trainer = Trainer(originals, plan, sweep, folder)
+        given = list(models) if isinstance(models, list | tuple) else [models]
+        sources: list[Any] = given if baseline is None else [baseline, *given]
+        originals, samples = prepare(
+            sources, samples, command="retrain", device=device, check=check
+        )
+        fixed, trained = originals[: -len(given)], originals[-len(given) :]
+        trainer = Trainer(trained, plan, sweep, folder, fixed)
         holdout = own_test_split(data, samples) if holdout is None else holdout
         held = None if holdout is None else read_holdout(holdout, samples, originals, **reading)
         has_labels = (held or samples).y is not None
@@ -91,7 +98,9 @@ def retrain(
         slim = {w: [replace(spec, width=w) for spec in specs] for w in plan.slim_widths}
         with progress("Measuring", 2 + len(slim)) as advance:
             # What is measured is what was saved.
-            saved = (_reload(each, originals, training, device) for each in (specs, *slim.values()))
+            saved = (
+                _reload(each, fixed, trained, training, device) for each in (specs, *slim.values())
+            )
             measures = []
             for group in chain([originals], saved):
                 measures.append(measure(group, held, num_seeds, sweep))
@@ -112,14 +121,18 @@ def retrain(
             seeds=min(num_seeds, len(held)),
             labelled=has_labels,
         )
-        with reporting(folder):
-            (folder / "retrain.json").write_text(json.dumps(asdict(result), default=str, indent=2))
+        with whole(folder / "retrain.json") as draft:
+            draft.write_text(json.dumps(asdict(result), default=str, indent=2))
         return result
 
 
 def _reload(
-    specs: Sequence[ModelSpec], originals: Sequence[Model], data: Dataset, device: str
+    specs: Sequence[ModelSpec],
+    fixed: Sequence[Model],
+    trained: Sequence[Model],
+    data: Dataset,
+    device: str,
 ) -> list[Model]:
     """The saved models, under the names of those that they came from."""
-    named = [replace(spec, name=old.name) for spec, old in zip(specs, originals, strict=True)]
-    return load_models(named, data, task=originals[0].task, device=device)
+    named = [replace(spec, name=old.name) for spec, old in zip(specs, trained, strict=True)]
+    return load_models([*fixed, *named], data, task=trained[0].task, device=device)
