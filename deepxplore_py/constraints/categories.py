@@ -1,5 +1,6 @@
 """Numbers that stand for categories: codes with gaps between them, and one-hot groups."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -89,6 +90,7 @@ def find_groups(x: np.ndarray, names: Sequence[str], binary: np.ndarray) -> list
 
     take(_namesakes(names), optional=True)
     take(_neighbours(np.where(free, sums, weights.sum() + 1), weights.sum()), optional=False)
+    take(_exclusive(x, free & (sums > 0), free), optional=True)
     return groups
 
 
@@ -107,3 +109,20 @@ def _neighbours(sums: np.ndarray, total: float) -> Iterator[list[int]]:
     stops = np.searchsorted(running, running[:-1] + total).clip(max=len(sums))
     starts = np.flatnonzero((running[stops] == running[:-1] + total) & (sums > 0))
     return (list(range(start, stops[start])) for start in starts)
+
+
+def _exclusive(x: np.ndarray, used: np.ndarray, free: np.ndarray) -> Iterator[list[int]]:
+    """Runs of free columns that are never on together, where chance does not explain that."""
+    run: list[int] = []
+    taken, ones, meetings = np.zeros(len(x), bool), 0, 0.0
+    for column in [*np.flatnonzero(used).tolist(), None]:
+        on = taken if column is None else x[:, column] == 1
+        if run and ((on & taken).any() or not free[run[-1] : column].all()):
+            # Independent columns would meet this often. A wide table has more runs to be lucky.
+            if meetings > 3 + math.log(len(used)):
+                yield run
+            run, taken, ones, meetings = [], np.zeros(len(x), bool), 0, 0.0
+        if column is not None:
+            count = int(np.count_nonzero(on))
+            run.append(column)
+            taken, ones, meetings = taken | on, ones + count, meetings + ones * count / len(x)

@@ -80,6 +80,14 @@ def test_a_gradient_picks_the_best_category_of_a_group():
     assert edits.x.tolist() == [[0, 0, 1, 0]]
 
 
+def test_unnamed_groups_are_found_without_their_first_column_and_not_in_noise():
+    rng = np.random.default_rng(0)
+    dropped = [np.eye(n)[rng.integers(n, size=200), 1:] for n in (4, 3)]
+    x = np.hstack([*dropped, rng.random((200, 2000)) < 0.02])
+    (constraint,) = load_constraints("features", load_data(x))
+    assert [group.columns for group in constraint.limits.groups] == [[0, 1, 2], [3, 4]]
+
+
 def drawn(tmp_path, rule, data):
     constraint, rng = load(tmp_path, f"[[features.rule]]\n{rule}", data), Rng(0)
     seeds = data.batch(slice(None)).repeat(20, 1)
