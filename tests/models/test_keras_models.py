@@ -109,7 +109,16 @@ def layer(kind, name, **settings):
     return {"class_name": kind, "name": name, "config": {"name": name, **settings}}
 
 
-@pytest.mark.parametrize("form", ["list", "dictionary", "nested"])
+def functional(name, inner, call):
+    """Keras 2 numbers the first call of a nested model 1."""
+    entry = layer("InputLayer", "x", batch_input_shape=[None, 2]) | {"inbound_nodes": []}
+    last = layer("Activation", "y", activation="linear") | {"inbound_nodes": [[["net", call, 0]]]}
+    stack = [entry, inner | {"inbound_nodes": [[["x", 0, 0, {}]]]}, last]
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["y", 0, 0]]}
+    return layer("Model", name, layers=stack, **ends)
+
+
+@pytest.mark.parametrize("form", ["list", "dictionary", "sequential", "functional"])
 def test_keras_2_files_compute_what_they_did(form, load, tmp_path):
     h5py, rows = pytest.importorskip("h5py"), np.random.default_rng(0).normal(size=(9, 2))
     start = {"class_name": "GlorotUniform", "config": {"seed": None, "dtype": "float32"}}
@@ -117,12 +126,11 @@ def test_keras_2_files_compute_what_they_did(form, load, tmp_path):
     dense = layer("Dense", "net", units=2, activation="hard_sigmoid", **settings)
     config = layer("Sequential", "net", layers=[dense])
     if form == "list":
-        config["config"] = [dense]
-    elif form == "nested":
-        entry = layer("InputLayer", "x", batch_input_shape=[None, 2]) | {"inbound_nodes": []}
-        stack = [entry, config | {"inbound_nodes": [[["x", 0, 0, {}]]]}]
-        ends = {"input_layers": [["x", 0, 0]], "output_layers": [["net", 1, 0]]}
-        config = layer("Model", "outer", layers=stack, **ends)
+        config["config"] = [dense, layer("Dropout", "drop", rate=0.5, rng_type="stateful")]
+    if form == "functional":
+        config = functional("net", dense, 0)
+    if form in ("sequential", "functional"):
+        config = functional("outer", config, 1)
     with h5py.File(tmp_path / "net.h5", "w") as file:
         file.attrs.update(keras_version="2.2.4-tf", model_config=json.dumps(config))
         file["model_weights/net/kernel:0"] = 2 * np.eye(2, dtype="f")

@@ -47,9 +47,9 @@ def load_keras(spec: ModelSpec, device: torch.device) -> Runtime:
         with warnings.catch_warnings(action="ignore"), TemporaryDirectory() as folder:
             if version.startswith("2"):
                 path = keras2.upgraded(path, config, Path(folder) / path.name)
-            model = keras.models.load_model(
-                path, keras2.CUSTOM_OBJECTS, compile=False, safe_mode=True
-            )
+            model = keras.models.load_model(path, compile=False, safe_mode=True)
+            if version.startswith("2"):
+                keras2.restore_activations(model)
     except (TypeError, ValueError) as error:
         if not version.startswith("2"):
             raise

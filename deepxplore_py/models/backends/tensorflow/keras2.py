@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import zipfile
 from collections.abc import Iterator
@@ -11,17 +12,27 @@ from typing import Any
 from deepxplore_py.errors import require
 
 _OLD_LAYERS = "_layer_checkpoint_dependencies"
-_UNUSED_KERNEL = ("kernel_initializer", "kernel_regularizer", "kernel_constraint")
+_UNUSED = {
+    "Depthwise|Separable": ("kernel_initializer", "kernel_regularizer", "kernel_constraint"),
+    "SpatialDropout": ("trainable", "noise_shape"),
+    "Random|Gaussian|.*Dropout": ("rng_type",),
+}
+"""Settings that these kinds of layer lack in Keras 3, and that have no part in their answers."""
 _IDLE = {"groups": 1, "time_major": False, "renorm": False, "ragged": False}
 """Settings that some Keras 3 layers lack, with the value at which they did nothing."""
 
 
-def keras2_hard_sigmoid(x: Any) -> Any:
-    """Keras 3 gives this name a slope of 1/6. It was the default gate of LSTM and GRU layers."""
-    return require("keras", "tensorflow").ops.clip(0.2 * x + 0.5, 0.0, 1.0)
+def restore_activations(model: Any) -> None:
+    """Keras 3 gives hard_sigmoid another slope. It was the default gate of LSTM and GRU layers."""
+    keras = require("keras", "tensorflow")
 
+    def keras2_hard_sigmoid(x: Any) -> Any:
+        return keras.ops.clip(0.2 * x + 0.5, 0.0, 1.0)
 
-CUSTOM_OBJECTS = {keras2_hard_sigmoid.__name__: keras2_hard_sigmoid}
+    for settings in map(vars, model._flatten_layers()):
+        for key in ("activation", "recurrent_activation"):
+            if settings.get(key) is keras.activations.hard_sigmoid:
+                settings[key] = keras2_hard_sigmoid
 
 
 def upgraded(path: Path, config: Any, copy: Path) -> Path:
@@ -47,14 +58,12 @@ def dictionaries(config: Any) -> Iterator[dict[str, Any]]:
 
 
 def _upgrade_settings(kind: str, settings: dict[str, Any]) -> None:
+    unused = [key for kinds, keys in _UNUSED.items() if re.match(kinds, kind) for key in keys]
     for key, value in list(settings.items()):
-        unused = key in _UNUSED_KERNEL and kind.startswith(("Depthwise", "Separable"))
-        if unused or (key in _IDLE and value == _IDLE[key]):
+        if key in unused or (key in _IDLE and value == _IDLE[key]):
             del settings[key]
         elif key.endswith("initializer") and isinstance(value, dict):
             value.get("config", {}).pop("dtype", None)
-        elif key.endswith("activation") and value == "hard_sigmoid":
-            settings[key] = keras2_hard_sigmoid.__name__
     if kind == "Sequential":
         _give_input_layer(settings["layers"])
     elif kind in ("Functional", "Model"):
@@ -71,7 +80,7 @@ def _give_input_layer(layers: list[dict[str, Any]]) -> None:
 
 
 def _renumber_calls(model: dict[str, Any]) -> None:
-    """Keras 2 counted the building of a nested Sequential as its call number 0."""
+    """Keras 2 counted the building of a nested model as its call number 0."""
 
     def calls(part: Any, name: str) -> Iterator[list[Any]]:
         if isinstance(part, list) and len(part) >= 3 and part[0] == name:
@@ -80,13 +89,24 @@ def _renumber_calls(model: dict[str, Any]) -> None:
             for inner in part.values() if isinstance(part, dict) else part:
                 yield from calls(inner, name)
 
-    uses = [model["output_layers"], *(layer["inbound_nodes"] for layer in model["layers"])]
+    uses = [layer["inbound_nodes"] for layer in model["layers"]]
     for layer in model["layers"]:
-        if layer["class_name"] == "Sequential":
-            found = list(calls(uses, layer["name"]))
-            if any(call[1] == len(layer["inbound_nodes"]) for call in found):
-                for call in found:
+        if layer["class_name"] in ("Sequential", "Functional", "Model"):
+            inner, last = (list(calls(at, layer["name"])) for at in (uses, model["output_layers"]))
+            if any(call[1] == len(layer["inbound_nodes"]) for call in inner + last):
+                # Among the outputs, Keras 3 makes up for that itself, but for a Sequential.
+                for call in inner + last if layer["class_name"] == "Sequential" else inner:
                     call[1] -= 1
+
+
+def _module_of(kind: str) -> str:
+    keras = require("keras", "tensorflow")
+    homes = ("layers", "initializers", "regularizers", "constraints")
+    return next((f"keras.{home}" for home in homes if hasattr(getattr(keras, home), kind)), "keras")
+
+
+def _is_lone(axis: Any) -> bool:
+    return isinstance(axis, list) and len(axis) == 1
 
 
 def _write_archive(path: Path, config: Any, copy: Path) -> None:
@@ -95,10 +115,10 @@ def _write_archive(path: Path, config: Any, copy: Path) -> None:
         settings = part.get("config")
         if "class_name" not in part or not isinstance(settings, dict):
             continue
-        part["module"] = (part.get("module") or "keras").removeprefix("tf_")
+        part["module"] = (part.get("module") or _module_of(part["class_name"])).removeprefix("tf_")
         if part["class_name"] == "InputLayer":
             settings["batch_shape"] = settings.pop("batch_input_shape", None)
-        elif part["class_name"] == "BatchNormalization" and isinstance(settings["axis"], list):
+        elif part["class_name"].endswith("Normalization") and _is_lone(settings.get("axis")):
             (settings["axis"],) = settings["axis"]
         elif part["class_name"] == "Functional":
             part["module"] = "keras.src.models.functional"
