@@ -9,12 +9,14 @@ from deepxplore_py.data.text import count, listing
 from deepxplore_py.diagnose.result import Cause
 from deepxplore_py.messages import printable
 from deepxplore_py.reporting.summary import reading, table
-from deepxplore_py.reporting.wording import Wording, worst_first
+from deepxplore_py.reporting.wording import Step, Wording, direction, worst_first
 from deepxplore_py.runs import Finding, Run
 from deepxplore_py.runs.comparison import ComparisonRecord, Slice, Verdict
+from deepxplore_py.runs.records import Manifest
 
 _STATUS = {"faulty": 1, "worse": 1, "faithful": 0, "no-worse": 0, "inconclusive": 3}
-_SLICES_SHOWN, _EXAMPLES_SHOWN = 6, 3
+SLICES_SHOWN, _EXAMPLES_SHOWN = 6, 3
+SLICE_COLUMNS = ("Slice", "Seeds", "Regressions", "Fixes", "Loss (95%)", "")
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,14 +74,13 @@ class Comparison:
         if record.cause:
             layer = record.cause.layer
             where = f"its {layer}" if layer in ("input", "output") else f"layer {layer}"
-            return f"Faulty: {new} departs from {old} at {where} ({record.cause.kind})."
+            kind = "" if record.cause.kind == layer else f" ({record.cause.kind})"
+            return f"Faulty: {new} departs from {old} at {where}{kind}."
         if record.verdict == "worse":
-            worse = (part for part in record.slices if part.worse)
-            worst, *others = sorted(worse, key=lambda part: (-part.low, -len(part.name)))
-            also = f"; it is also worse on {listing([p.name for p in others], 2)}" if others else ""
+            worst = self._worse[0]
             return (
                 f"Worse: on {worst.name}, {new} loses {loss(worst):.1%} of the seeds to {old}, and "
-                f"at least {worst.low:.1%} with 95% confidence{also}."
+                f"at least {worst.low:.1%} with 95% confidence."
             )
         if record.verdict == "faithful":
             layers = count(len(record.layers), "layer")
@@ -97,12 +98,20 @@ class Comparison:
         )
 
     @property
+    def _worse(self) -> list[Slice]:
+        """From the worst. Of two that are as bad, the narrower says more."""
+        worse = (part for part in self.slices if part.worse)
+        return sorted(worse, key=lambda part: (-part.low, -len(part.name)))
+
+    @property
     def grounds(self) -> list[str]:
         """The cause, and what was and was not checked."""
         record = self.record
         lines = [record.cause.explanation] if record.cause else []
         if record.cause and record.cause.candidate_layer != record.cause.layer:
             lines.append(f"The candidate calls that layer {record.cause.candidate_layer}.")
+        if others := [part.name for part in self._worse][record.verdict == "worse" :]:
+            lines.append(f"It is also worse on {listing(others, 3)}.")
         taken = f"The candidate is a {record.relation}."
         if record.relation == "unknown":
             taken = "It is not known whether the candidate is a build or a version."
@@ -117,70 +126,116 @@ class Comparison:
 
     @property
     def examples(self) -> list[Finding]:
-        """Inputs on which the candidate alone goes wrong, the most convincing first."""
-        task = self.run.task
+        """Inputs on which the candidate does worse, the most convincing first."""
+        wording = Wording.of(self.run)
+        worse = [part.name for part in self._worse]
 
         def is_regression(finding: Finding) -> bool:
             if finding.failures:
                 return not finding.failures[0]
-            truth = finding.seed_labels[0] if finding.true_label is None else finding.true_label
-            if finding.constraint is None and finding.true_label is None:
-                return False
-            old, new = (task.distance(answer, truth) for answer in finding.labels)
-            return old is None or new is None or new > old
+            if (truth := finding.true_label) is None:
+                old, new = (wording.movement(finding, model) for model in (0, 1))
+            else:
+                old, new = (wording.task.distance(answer, truth) for answer in finding.labels)
+            return old is not None and new is not None and new > old
 
-        found = worst_first([*filter(is_regression, [*self.run.naturals, *self.run.findings])])
-        slice_names = [part.name for part in self.slices if part.worse]
-        return sorted(found, key=lambda finding: not self._lies_in(finding, slice_names))
+        def place(finding: Finding) -> int:
+            """That of the worst slice that it lies in."""
+            spec, truth = finding.constraint, f" {wording.answer(finding.true_label)}"
+            own = spec, f"{spec} ({direction(finding)})"
+            inside = (name in own if spec else name.endswith(truth) for name in worse)
+            return next((n for n, lies in enumerate(inside) if lies), len(worse))
 
-    def _lies_in(self, finding: Finding, names: list[str]) -> bool:
-        said = Wording.of(self.run).answer(finding.true_label)
-        return finding.constraint in names or any(name.endswith(f" {said}") for name in names)
+        found = filter(is_regression, [*self.run.naturals, *self.run.findings])
+        return sorted(worst_first([*found]), key=place)
 
     @property
-    def next_steps(self) -> list[str]:
-        record, folder = self.record, shlex.quote(str(self.run.path))
+    def exhibits(self) -> list[Finding]:
+        """The first few examples, each of another seed. A candidate that passes has none."""
+        firsts: dict[int, Finding] = {}
+        for finding in [] if self.passed else self.examples:
+            firsts.setdefault(finding.seed_index, finding)
+        return list(firsts.values())[:_EXAMPLES_SHOWN]
+
+    @property
+    def exhibits_title(self) -> str:
+        """Only a label can say that an answer is worse."""
+        does = "does worse" if self.record.labelled else "is less steady"
+        return f"Inputs on which the candidate {does}"
+
+    def next_steps(self, folder: str) -> list[Step]:
+        record = self.record
         if record.cause:
-            return [f"{record.cause.advice} Then compare again."]
+            return [Step(f"{record.cause.advice} Then compare again.")]
         if record.verdict == "worse":
             return [
-                "Keep the baseline, or mend the candidate: deepxplore retrain --baseline BASELINE "
-                "-m CANDIDATE --data TRAINING_DATA --out DIR",
-                f"Or train on the findings: deepxplore augment {folder} --out more.npz",
+                Step(
+                    "Keep the baseline, or mend the candidate",
+                    "deepxplore retrain --baseline BASELINE -m CANDIDATE --data TRAINING_DATA "
+                    "--out DIR",
+                ),
+                Step(
+                    "Or train on the findings",
+                    f"deepxplore augment {shlex.quote(folder)} --out more.npz",
+                ),
             ]
         if record.verdict != "inconclusive":
-            return ["You may ship it, as far as these seeds and constraints can show."]
+            return [Step("You may ship it, as far as these seeds and constraints can show.")]
         if not self.run.complete:
-            return ["Repeat the command with --resume."]
-        steps = [f"Give about {record.needed:,} seeds."] if record.needed else []
+            return [Step("Repeat the command with --resume.")]
+        steps = [Step(f"Give about {record.needed:,} seeds.")] if record.needed else []
         if record.slices[0].undecided:
-            steps.append("Give labels, which tell regressions from fixes.")
-        return steps or ["Mend the baseline, or choose another --allow."]
+            steps.append(Step("Give labels, which tell regressions from fixes."))
+        return steps or [Step("Mend the baseline, or choose another --allow.")]
+
+    @property
+    def slice_rows(self) -> list[list[str]]:
+        """The first few, under SLICE_COLUMNS."""
+        return [
+            [
+                part.name,
+                *(f"{n:,}" for n in (part.seeds, part.regressions, part.fixes)),
+                interval(part),
+                "worse" * part.worse,
+            ]
+            for part in self.slices[:SLICES_SHOWN]
+        ]
+
+    @property
+    def other_slices(self) -> str | None:
+        rest = self.slices[SLICES_SHOWN:]
+        worse = sum(part.worse for part in rest)
+        return f"{count(len(rest), 'slice')} more, {worse} worse" if rest else None
 
     def __str__(self) -> str:
         return "\n".join(map(printable, self._lines()))
 
     def _lines(self) -> Iterator[str]:
         yield from (self.headline, *self.grounds, "")
-        rows = [
-            [
-                part.name,
-                *(f"{n:,}" for n in (part.seeds, part.regressions, part.fixes)),
-                f"{part.low:+.1%} to {part.high:+.1%}",
-                "worse" * part.worse,
-            ]
-            for part in self.slices[:_SLICES_SHOWN]
-        ]
-        header = ["Slice", "Seeds", "Regressions", "Fixes", "Loss (95%)", ""]
-        yield from (line.rstrip() for line in table(header, rows))
-        if hidden := self.slices[_SLICES_SHOWN:]:
-            yield f"and {count(len(hidden), 'slice')} more, {sum(p.worse for p in hidden)} worse"
-        if not self.passed and (examples := self.examples[:_EXAMPLES_SHOWN]):
-            yield from ("", "Where the candidate alone goes wrong:")
-            yield from (f"  {Wording.of(self.run).sentence(finding)}" for finding in examples)
+        yield from (line.rstrip() for line in table(SLICE_COLUMNS, self.slice_rows))
+        if self.other_slices:
+            yield f"and {self.other_slices}"
+        if exhibits := self.exhibits:
+            yield from ("", f"{self.exhibits_title}:")
+            yield from (f"  {Wording.of(self.run).sentence(finding)}" for finding in exhibits)
         yield from ("", reading(self.run.manifest))
-        yield from (f"Next: {step}" for step in self.next_steps)
+        yield from (f"Next: {step}" for step in self.next_steps(str(self.run.path)))
         yield f"Report: {self.run.path / 'report.html'}"
+
+
+def is_comparison(manifest: Manifest) -> bool:
+    """Whether `compare` made the run. It has its verdict only once it is finished."""
+    return "allow" in manifest.settings
+
+
+def no_verdict(manifest: Manifest) -> str:
+    """The headline of a comparison that was cut off."""
+    old, new = manifest.models[0].name, manifest.models[-1].name
+    return f"No verdict yet: the comparison of {new} with {old} was cut off."
+
+
+def interval(part: Slice) -> str:
+    return f"{part.low:+.1%} to {part.high:+.1%}"
 
 
 def loss(part: Slice) -> float:

@@ -9,6 +9,9 @@ from deepxplore_py.messages import printable
 from deepxplore_py.runs import Finding, Run
 from deepxplore_py.runs.records import Manifest
 
+Table = tuple[Sequence[str], Sequence[Sequence[str]]]
+"""A header and its rows."""
+
 
 def verdict(manifest: Manifest) -> str:
     """The result in a sentence."""
@@ -49,26 +52,32 @@ def remarks(manifest: Manifest) -> list[str]:
     return lines
 
 
+def incomplete(manifest: Manifest) -> str:
+    done, total = manifest.summary.seeds, manifest.data.count
+    return (
+        f"This run is incomplete: {done:,} of {total:,} seeds are searched, and {total - done:,} "
+        "are left. --resume goes on."
+    )
+
+
+def agreement(manifest: Manifest) -> str | None:
+    """On the seeds themselves, where there are several models to agree."""
+    summary = manifest.summary
+    if len(manifest.models) < 2 or not summary.seeds:
+        return None
+    return (
+        f"The models agree on {summary.agreed:,} of the {count(summary.seeds, 'unchanged seed')} "
+        f"({summary.agreed / summary.seeds:.1%})."
+    )
+
+
 def summarise(run: Run) -> str:
     manifest, folder, summary = run.manifest, run.path, run.summary
     lines = [verdict(manifest), *remarks(manifest)]
-    if manifest.progress is not None:
-        lines.append(
-            f"This run is incomplete: {summary.seeds:,} of {manifest.data.count:,} seeds are "
-            f"searched, and {manifest.data.count - summary.seeds:,} are left. --resume goes on."
-        )
-    constraints = [
-        [
-            spec,
-            f"{n.found:,}",
-            f"{n.found / max(summary.agreed, 1):.1%}",
-            f"{n.proved:,}",
-            f"{n.unknown:,}",
-        ]
-        for spec, n in summary.constraints.items()
-    ]
-    lines += ["", *table(["Constraint", "Found", "Yield", "Proved", "Unknown"], constraints)]
-    lines += ["", *_models(manifest), "", reading(manifest)]
+    if not run.complete:
+        lines.append(incomplete(manifest))
+    lines += ["", *table(*constraint_table(manifest))]
+    lines += ["", *table(*model_table(manifest)), "", reading(manifest)]
     if (target := manifest.settings.get("coverage_target")) and manifest.progress is None:
         reached = all(reaches(model.covered, model.total, target) for model in manifest.coverage)
         lines.append(
@@ -102,7 +111,15 @@ def accuracies(manifest: Manifest) -> list[str]:
     return [f"{right / manifest.summary.seeds:.1%}" for right in manifest.summary.right]
 
 
-def _models(manifest: Manifest) -> list[str]:
+def constraint_table(manifest: Manifest) -> Table:
+    agreed = max(manifest.summary.agreed, 1)
+    return ["Constraint", "Found", "Yield", "Proved", "Unknown"], [
+        [spec, f"{n.found:,}", f"{n.found / agreed:.1%}", f"{n.proved:,}", f"{n.unknown:,}"]
+        for spec, n in manifest.summary.constraints.items()
+    ]
+
+
+def model_table(manifest: Manifest) -> Table:
     columns = {"Model": [model.name for model in manifest.models]}
     if right := accuracies(manifest):
         columns["Right on the seeds"] = right
@@ -112,7 +129,7 @@ def _models(manifest: Manifest) -> list[str]:
             columns[title] = [
                 f"{getattr(n, field) / n.total:.1%}" if n.total else "-" for n in covered
             ]
-    return table(list(columns), list(zip(*columns.values(), strict=True)))
+    return list(columns), list(zip(*columns.values(), strict=True))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

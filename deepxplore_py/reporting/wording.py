@@ -8,10 +8,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from deepxplore_py.constraints import kind_of
+from deepxplore_py.constraints import Family, kind_of
 from deepxplore_py.runs import Finding, Run
 from deepxplore_py.tasks import Answer, Task, Voice
-from deepxplore_py.tasks.base import SEED
+from deepxplore_py.tasks.base import SEED, is_numbers
+
+_LEGIBLE = 4
+"""An answer of more numbers than this tells a reader nothing, so its movement is given instead."""
+
+
+class Step(NamedTuple):
+    """Something to do next, and the command that does it."""
+
+    text: str
+    command: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text}: {self.command}" if self.command else self.text
 
 
 class Severity(NamedTuple):
@@ -55,6 +68,18 @@ def change(finding: Finding) -> str:
     return kind_of(finding.constraint).words(finding.change) if finding.constraint else "unchanged"
 
 
+def directions(spec: str | None) -> tuple[str, str] | None:
+    """What the two ways are called, of a constraint that can go either way."""
+    kind = kind_of(spec)
+    return kind.directions if issubclass(kind, Family) and kind.signed else None
+
+
+def direction(finding: Finding) -> str | None:
+    """Such as "darker"."""
+    ways, amount = directions(finding.constraint), finding.change.get("amount")
+    return ways[amount > 0] if ways and amount else None
+
+
 def origin(finding: Finding) -> str:
     return f"seed {finding.seed_index}" + (f" ({finding.source})" if finding.source else "")
 
@@ -75,17 +100,29 @@ class Wording:
     def answer(self, answer: Answer | None) -> str:
         return "nothing" if answer is None else self.task.show(answer, self.classes)
 
+    def is_legible(self, answer: Answer | None) -> bool:
+        many = isinstance(answer, list) and len(answer) > _LEGIBLE
+        return self.task.discrete or not (many and is_numbers(answer))
+
+    def movement(self, finding: Finding, model: int) -> float | None:
+        """How far a model's answer is from its own on the seed, if that can be said."""
+        now, before = finding.labels[model], finding.seed_labels[model]
+        known = finding.constraint and now is not None and before is not None
+        return self.task.distance(now, before) if known else None
+
+    def _says(self, finding: Finding, model: int) -> str:
+        if failure := finding.failures and finding.failures[model]:
+            return failure
+        if not self.is_legible(answer := finding.labels[model]):
+            moved = self.movement(finding, model)
+            return "answers" if moved is None else f"moves by {moved:.3g}"
+        share = f" ({finding.confidences[model]:.0%})" if finding.confidences else ""
+        return f"says {self.answer(answer)}{share}"
+
     def sentence(self, finding: Finding) -> str:
         """Such as: seed 7, darker by 3 grey levels: old says 4 (61%), new says 9 (97%)."""
-        blank = [None] * len(self.models)
-        parts = (finding.labels, finding.confidences or blank, finding.failures or blank)
-        said = ", ".join(
-            f"{name} {failure}"
-            if failure
-            else f"{name} says {self.answer(answer)}" + ("" if share is None else f" ({share:.0%})")
-            for name, answer, share, failure in zip(self.models, *parts, strict=True)
-        )
-        if len(self.models) == 1 and finding.constraint:
+        said = ", ".join(f"{name} {self._says(finding, n)}" for n, name in enumerate(self.models))
+        if len(self.models) == 1 and finding.constraint and self.is_legible(finding.seed_labels[0]):
             said += f", and {self.answer(finding.seed_labels[0])} on the seed"
         if not (self.task.discrete or finding.failures):
             said += f", a gap of {finding.gap:.3g}"
@@ -114,7 +151,3 @@ class Wording:
             said = sorted({self.answer(answer) for answer in finding.labels})
             return "No odd one out" + (f": {' or '.join(said)}" if self.task.discrete else "")
         return self.task.pattern(voices.pop(apart or 0), voices, self.classes)
-
-    def is_wrong(self, finding: Finding, model: int) -> bool:
-        """Only a true label can say so."""
-        return self.task.is_right(finding.labels[model], finding.true_label) is False

@@ -10,11 +10,14 @@ from torch import Tensor
 from deepxplore_py.spaces.base import Space
 from deepxplore_py.spaces.preprocess import Preprocess
 
-_WIDTH = _HEIGHT = 160
+_WIDTH, _HEIGHT = 480, 160
 _MOST_CURVES = 6
 """More channels than this are drawn as a heat map."""
-_SEED, _LINE = (190, 196, 206), (20, 80, 180)
-_HEAT = np.array([(33, 82, 166), (246, 246, 246), (200, 72, 24)])
+_PAPER, _RULE, _SEED, _LINE = (255, 255, 255), (230, 230, 226), (176, 182, 194), (20, 60, 150)
+_HEAT = np.array([(40, 12, 84), (48, 104, 142), (53, 183, 121), (253, 231, 37)])
+_SHADES = np.stack(
+    [np.interp(np.linspace(0, 3, 32), range(4), ramp) for ramp in _HEAT.T], 1
+).astype(np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,34 +72,53 @@ class Signals(Space):
     def picture(self, x: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
         """A curve for each channel with the seed's in grey behind it, or a heat map of many."""
         both = self._by_channel(np.stack([x if seed is None else seed, x])).astype(float)
-        low, high = both.min((0, 2), keepdims=True), both.max((0, 2), keepdims=True)
+        curves = self.shape[0] <= _MOST_CURVES
+        # A heat map keeps the seed's scale, so that the two can be told apart by their colours.
+        scaled = both if curves else both[:1]
+        low, high = scaled.min((0, 2), keepdims=True), scaled.max((0, 2), keepdims=True)
         before, after = (both - low) / np.where(high > low, high - low, 1)
-        return _curves(before, after) if len(after) <= _MOST_CURVES else _heat_map(after)
+        return _curves(before, after) if curves else _heat_map(after)
 
     def change_map(self, seed: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Under curves, the change is drawn as an area in each lane. Under a heat map, as one."""
         before, after = self._by_channel(np.stack([seed, x])).astype(float)
         change = (after - before) / np.ptp([before, after], axis=(0, 2))[:, None].clip(1e-300)
-        lanes = change if len(change) <= _MOST_CURVES else change[::-1]
-        # No step is dropped, so that a short burst in a long signal still shows.
-        across = np.arange(_WIDTH) * lanes.shape[1] // _WIDTH
-        high, low = (f.reduceat(lanes, across, 1) for f in (np.maximum, np.minimum))
-        return np.where(high > -low, high, low)[np.arange(_HEIGHT) * len(lanes) // _HEIGHT, :, None]
+        low, high = _columns(change)
+        change = np.where(high > -low, high, low).astype(np.float32)
+        lanes, depth = np.divmod(np.arange(_HEIGHT) * len(change), _HEIGHT)
+        if len(change) > _MOST_CURVES:
+            return change[::-1][lanes, :, None]
+        # The rows next to a lane's middle show any change, however small.
+        up = (1 - 2 * (depth + len(change) / 2) / _HEIGHT)[:, None]
+        reach = (abs(up) - 1.5 * len(change) / _HEIGHT).clip(0) * abs(change).max() / 0.8
+        change = change[lanes]
+        return (np.sign(change) * ((change * up > 0) & (abs(change) > reach)))[..., None]
+
+
+def _columns(signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest in each column of pixels, so that a short burst still shows."""
+    starts = np.arange(_WIDTH) * signal.shape[1] // _WIDTH
+    return np.minimum.reduceat(signal, starts, 1), np.maximum.reduceat(signal, starts, 1)
 
 
 def _curves(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Each channel, scaled to 0..1, in a lane of its own. Drawn large and shrunk, to be smooth."""
-    canvas = Image.new("RGB", (2 * _WIDTH, 2 * _HEIGHT), "white")
-    pen, lane = ImageDraw.Draw(canvas), canvas.height / len(after)
-    across = np.linspace(0, canvas.width - 1, after.shape[1])
+    """Each channel, scaled to 0..1, in a lane of its own."""
+    canvas = Image.new("RGB", (_WIDTH, _HEIGHT), _PAPER)
+    pen, lane = ImageDraw.Draw(canvas), _HEIGHT / len(after)
+    for number in range(1, len(after)):
+        pen.line([0, lane * number, _WIDTH, lane * number], _RULE)
     for signal, colour in ((before, _SEED), (after, _LINE)):
+        if signal.shape[1] > 2 * _WIDTH:
+            signal = np.stack(_columns(signal), 2).reshape(len(signal), -1)
+        across = (np.arange(signal.shape[1]) + 0.5) * _WIDTH / signal.shape[1]
         for number, channel in enumerate(signal):
             down = lane * (number + 0.9 - 0.8 * channel)
             pen.line(np.stack([across, down], 1).ravel().tolist(), colour, width=2)
-    return np.asarray(canvas.reduce(2))
+    return np.asarray(canvas)
 
 
 def _heat_map(signal: np.ndarray) -> np.ndarray:
     """Time runs to the right, and the first channel is at the bottom, as in a spectrogram."""
-    colours = [np.interp(signal[::-1], (0, 0.5, 1), ramp) for ramp in _HEAT.T]
-    image = Image.fromarray(np.stack(colours, 2).astype(np.uint8))
+    shades = (signal[::-1].clip(0, 1) * (len(_SHADES) - 1)).round().astype(int)
+    image = Image.fromarray(_SHADES[shades])
     return np.asarray(image.resize((_WIDTH, _HEIGHT), Image.Resampling.NEAREST))

@@ -1,29 +1,15 @@
-"""Bars and curves, as inline SVG that takes its colours from the page's style."""
+"""The geometry of curves. parts.html draws them as SVG that takes its colours from the page."""
 
 import bisect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from deepxplore_py.reporting.page import Html, tag
+LEFT, RIGHT, TOP, BOTTOM = 38, 246, 8, 126
+"""The edges of a chart's field, in a picture of 260 by 164."""
 
-WIDTH, HEIGHT = 260, 164
-LEFT, RIGHT, TOP, BOTTOM = 36, 248, 8, 126
-
-
-def bar(parts: Mapping[str, float], total: float) -> Html:
-    """Parts of a total, end to end. The keys are their CSS classes."""
-    pieces, start = [], 0.0
-    for name, value in parts.items():
-        share = value / total if total else 0
-        pieces.append(tag("rect", class_=name, x=f"{start:.2%}", width=f"{share:.2%}", height=12))
-        start += share
-    return tag("svg", pieces, class_="bar", aria_hidden="true")
-
-
-def key(name: str, text: str) -> Html:
-    """An entry of a legend."""
-    return tag("span", text, class_=f"key {name}")
+Ticks = Iterable[tuple[float, str]]
+"""Each with its share of the way along an axis, and its text."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +18,13 @@ class Axis:
     logarithmic: bool = False
 
     @classmethod
-    def linear(cls, most: float) -> "Axis":
-        """From zero to at least `most`, in at most four round steps."""
-        most = most or 1
-        power = 10 ** math.floor(math.log10(most / 4))
-        step = next(n * power for n in (1, 2, 5, 10) if 4 * n * power >= most)
-        return cls([i * step for i in range(math.ceil(most / step - 1e-9) + 1)])
+    def linear(cls, most: float, least: float = 0) -> "Axis":
+        """From at most `least` to at least `most`, in a few round steps."""
+        span = (most - least) or 1
+        power = 10 ** math.floor(math.log10(span / 4))
+        step = next(n * power for n in (1, 2, 5, 10) if 4 * n * power >= span * (1 - 1e-9))
+        first, last = math.floor(least / step + 1e-9), math.ceil((least + span) / step - 1e-9)
+        return cls([i * step for i in range(first, last + 1)])
 
     @classmethod
     def log(cls, least: float, most: float) -> "Axis":
@@ -50,32 +37,47 @@ class Axis:
         low, high = self.ticks[0], self.ticks[-1]
         if self.logarithmic:
             return math.log(max(value, low) / low) / math.log(high / low)
-        return value / high
+        return (value - low) / (high - low)
+
+    def labels(self, unit: str = "", scale: float = 1) -> Ticks:
+        return [(self.share(tick), f"{tick * scale:g}{unit}") for tick in self.ticks]
+
+
+class Chart:
+    """Shares, up the side, against something else."""
+
+    def __init__(self, label: str, across: Ticks, y: Axis) -> None:
+        self.label, self._y = label, y
+        self.columns = [(_across(share), text) for share, text in across]
+        self.rows = [(_down(share), text) for share, text in y.labels("%", 100)]
+        self.paths: list[tuple[str, str]] = []
+        """CSS classes, and SVG path data."""
+
+    def add_cumulative(self, name: str, shares: Iterable[float], total: int) -> None:
+        """The share of `total` that lies at or under each place along the axis."""
+        places = sorted(map(_across, shares))
+        steps = "".join(
+            f"H{place}V{_down(self._y.share(bisect.bisect(places, place) / total))}"
+            for place in dict.fromkeys(places)
+        )
+        line = f"M{LEFT} {BOTTOM}{steps}H{RIGHT}"
+        self.paths += [(f"area {name}", f"{line}V{BOTTOM}Z"), (f"line {name}", line)]
+
+    def add_line(self, name: str, values: Mapping[float, float]) -> None:
+        """The keys are places along the axis."""
+        points = [f"{_across(x)} {_down(self._y.share(y))}" for x, y in sorted(values.items())]
+        dots = "".join(f"M{point}h0" for point in points)
+        self.paths += [(f"line {name}", "M" + "L".join(points)), (f"dots {name}", dots)]
 
 
 def cumulative(
     series: Mapping[str, Sequence[float]], total: int, x: Axis, y: Axis, label: str
-) -> Html:
-    """For each series, the share of `total` that lies at or under each x. Keys are CSS classes."""
-    parts = []
-    for tick in y.ticks:
-        height = _down(y.share(tick))
-        parts.append(tag("path", class_="rule", d=f"M{LEFT} {height}H{RIGHT}"))
-        parts.append(tag("text", f"{tick * 100:g}%", x=LEFT - 6, y=height + 4, text_anchor="end"))
-    for tick in x.ticks:
-        parts.append(tag("text", f"{tick:g}", x=_across(x.share(tick)), y=BOTTOM + 15))
-    parts.append(tag("text", label, x=_across(0.5), y=HEIGHT - 5))
+) -> Chart:
+    """The keys of `series` are CSS classes."""
+    chart = Chart(label, x.labels(), y)
     for name, values in series.items():
-        places = sorted(_across(x.share(value)) for value in values)
-        steps = "".join(
-            f"H{place}V{_down(y.share(bisect.bisect(places, place) / total))}"
-            for place in dict.fromkeys(places)
-        )
-        line = f"M{LEFT} {BOTTOM}{steps}H{RIGHT}"
-        parts.append(tag("path", class_=f"area {name}", d=f"{line}V{BOTTOM}Z"))
-        parts.append(tag("path", class_=f"line {name}", d=line))
-    box = f"0 0 {WIDTH} {HEIGHT}"
-    return tag("svg", parts, class_="plot", viewBox=box, role="img", aria_label=label)
+        chart.add_cumulative(name, map(x.share, values), total)
+    return chart
 
 
 def _across(share: float) -> int:

@@ -1,286 +1,189 @@
-// Lays out the findings. Users' text enters the page through text nodes only.
-"use strict";
-
-const data = JSON.parse(document.getElementById("data").textContent);
+// Filters, sorts and groups the cards. A view has a value for some FACETS, and `search`, `order`,
+// `all` (not one per group) and `shown`. `group` or `file` is what is opened, and `listed` is what
+// `shown` was before that.
+const MODEL_ROLE =
+  data.models.length > 2 ? "Odd one out" : data.discrete ? "Changed its answer" : "Moved further";
+const FACETS = {
+  constraint: "Constraint",
+  direction: "Direction",
+  feature: "Feature",
+  answer: "Answer on the seed",
+  truth: "True label",
+  model: MODEL_ROLE,
+};
 const ORDERS = {
-  "Worst first": (item) => item.rank,
-  "Largest group": (item) => -item.group.count,
-  "Largest gap": (item) => -(item.gap ?? Number.MAX_VALUE),
-  "Smallest change": (item) => item.relativeSize,
-  "Largest radius": (item) => -Number(item.radius ?? -1),
-  "Seed order": (item) => item.seed,
+  "": ["Worst first", (item) => item.rank],
+  group: ["Largest group", (item) => -item.group.count],
+  gap: ["Largest gap", (item) => -(item.gap ?? Number.MAX_VALUE)],
+  size: ["Smallest change", (item) => item.relativeSize],
+  radius: ["Largest radius", (item) => -(item.radius ?? -1)],
+  seed: ["Seed order", (item) => item.seed],
 };
 const FIRST_PAGE = 6;
 const PAGE = 24;
-const BRIGHTER = [255, 150, 80];
-const DARKER = [90, 160, 255];
-
-function make(name, properties, ...children) {
-  const element = Object.assign(document.createElement(name), properties);
-  element.append(...children.flat().filter((child) => child || child === 0));
-  return element;
-}
-
-const thousands = (number) => number.toLocaleString("en");
-const digits = (value) => String(Number(value.toPrecision(3)));
-// A probability is never rounded up to certainty.
-const percent = (share) => (share > 0.99 ? ">99%" : `${Math.round(share * 100)}%`);
-
-async function pixels(image) {
-  await image.decode();
-  const size = { width: image.naturalWidth, height: image.naturalHeight };
-  const context = make("canvas", size).getContext("2d");
-  context.drawImage(image, 0, 0);
-  return context.getImageData(0, 0, size.width, size.height);
-}
-
-// `before` is the seed, or null if `after` is a difference already, with no change at mid grey.
-async function drawDifference(canvas, before, after) {
-  const [old, now] = await Promise.all([before && pixels(before), pixels(after)]);
-  const changes = new Int16Array(now.width * now.height);
-  let most = 1;
-  for (let i = 0; i < changes.length; i++) {
-    for (let at = 4 * i; at < 4 * i + 3; at++) {
-      const change = now.data[at] - (old ? old.data[at] : 128);
-      if (Math.abs(change) > Math.abs(changes[i])) changes[i] = change;
-    }
-    most = Math.max(most, Math.abs(changes[i]));
-  }
-  changes.forEach((change, i) => {
-    now.data.set([...(change > 0 ? BRIGHTER : DARKER), (255 * Math.abs(change)) / most], 4 * i);
-  });
-  Object.assign(canvas, { width: now.width, height: now.height });
-  canvas.getContext("2d").putImageData(now, 0, 0);
-}
-
-function pictures(item) {
-  if (!item.pictures) return make("p", { className: "fine" }, `No picture here. See ${item.file}`);
-  const [seed, input, difference] = item.pictures.map((number) =>
-    make("img", { src: data.pictures[number], alt: `Cannot show ${item.file}` }),
-  );
-  const views = { seed };
-  if (item.group.constraint) {
-    Object.assign(views, { input, difference: make("canvas", {}) });
-    const drawn = drawDifference(views.difference, difference ? null : seed, difference ?? input);
-    drawn.catch(() => views.difference.remove());
-  }
-  const figures = Object.entries(views).map(([caption, view]) =>
-    make("figure", {}, view, make("figcaption", {}, caption)),
-  );
-  return make("div", { className: data.crisp ? "pictures crisp" : "pictures" }, figures);
-}
-
-function features(item) {
-  const rows = item.features.map(([name, values]) =>
-    make(
-      "tr",
-      {},
-      make("td", {}, name),
-      make("td", { className: "figure" }, values.replace("->", "→")),
-    ),
-  );
-  return make("table", { className: "features" }, make("tbody", {}, rows));
-}
-
-// Long names may break after an underscore, and are otherwise kept whole.
-const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, make("wbr", {})]);
-
-function answers(item) {
-  const rows = item.answers.map(([before, label, confidence, wrong, proved, margin], model) => ({
-    Model: breakable(data.models[model]),
-    "On the seed": !data.discrete && item.group.constraint ? before : null,
-    Says: [
-      make("b", {}, breakable(label)),
-      " ",
-      wrong ? make("span", { className: "wrong" }, "wrong") : "",
-    ],
-    "Conf.": confidence === null ? null : percent(confidence),
-    Radius: proved,
-    Margin: margin,
-  }));
-  const columns = Object.keys(rows[0]).filter((name) => rows.some((row) => row[name] !== null));
-  const cells = (cell, content) =>
-    columns.map((name, n) =>
-      make(cell, { className: n > 1 ? "figure" : "" }, content(name) ?? "–"),
-    );
-  const body = rows.map((row, model) =>
-    make(
-      "tr",
-      { className: model === item.group.apart ? "apart" : "" },
-      cells("td", (name) => row[name]),
-    ),
-  );
-  const header = make(
-    "thead",
-    {},
-    make(
-      "tr",
-      {},
-      cells("th", (name) => name),
-    ),
-  );
-  return make("div", { className: "scroll" }, make("table", {}, header, make("tbody", {}, body)));
-}
-
-function facts(item) {
-  const changed = item.group.constraint;
-  const [[before]] = item.answers;
-  const measures = [item.gap === null ? "no answer" : `gap ${digits(item.gap)}`];
-  if (item.truth !== null)
-    measures.push(`true ${data.discrete ? "label" : "value"} ${item.truth}`);
-  if (changed && data.discrete && before !== item.truth) measures.push(`${before} on the seed`);
-  const proof =
-    item.radius === null
-      ? make("a", { href: "#radii" }, "not certified")
-      : `holds within ${item.radius}${item.tiny ? ", under one grey level" : ""}`;
-  const lines = [changed ? `${item.origin}, ${item.change}` : item.origin, measures.join(" · ")];
-  if (changed) lines.push(proof);
-  return make(
-    "div",
-    { className: "fine" },
-    lines.map((line) => make("div", {}, line)),
-  );
-}
-
-function card(item, openGroup) {
-  const { constraint, title, count } = item.group;
-  const more = openGroup && count > 1;
-  return make(
-    "article",
-    { className: "card finding" },
-    make("h3", {}, title),
-    constraint && make("code", { className: "muted" }, constraint),
-    item.features ? features(item) : data.pictures && pictures(item),
-    answers(item),
-    facts(item),
-    make(
-      "footer",
-      {},
-      make("code", { className: "muted" }, item.file),
-      more && make("button", { onclick: openGroup }, `${thousands(count - 1)} more like it`),
-    ),
-  );
-}
-
-// Its value is "" for any, or else the position in `options`.
-function choice(label, any, options) {
-  const entries = options.map((text, number) => new Option(text, number));
-  return make("select", { ariaLabel: label }, any && new Option(any, ""), entries);
-}
 
 // Sizes are in each constraint's own unit, so they are compared as shares of its largest.
-function link(groups, items) {
+function linked({ groups, items }) {
   const largest = new Map();
   for (const item of items) {
-    item.group = groups[item.group];
-    largest.set(
-      item.group.constraint,
-      Math.max(largest.get(item.group.constraint) ?? 0, item.size),
-    );
+    item.group = Object.assign(groups[item.group], { id: String(item.group + 1) });
+    const { constraint } = item.group;
+    item.facets.constraint = constraint ? [constraint] : [];
+    largest.set(constraint, Math.max(largest.get(constraint) ?? 0, item.size));
   }
   for (const item of items)
     item.relativeSize = item.size / (largest.get(item.group.constraint) || 1);
-  items.sort((a, b) => a.rank - b.rank);
+  return items.sort((a, b) => a.rank - b.rank);
 }
 
-function controls(groups, items) {
-  const distinct = (values) =>
-    [...new Set(values)].sort(new Intl.Collator("en", { numeric: true }).compare);
-  const constraints = distinct(groups.map((group) => group.constraint));
-  const labels = !data.discrete ? [] : distinct(items.flatMap((i) => i.answers.map((a) => a[1])));
-  const role = data.models.length > 2 ? "odd one out" : "model that moved";
-  const inputs = {
-    constraint: choice("Constraint", "Any constraint", constraints),
-    model: choice("Model", `Any ${role}`, data.models),
-    label: choice("Label", "Any label", labels),
-    search: make("input", { type: "search", placeholder: "Seed or file", ariaLabel: "Search" }),
-    order: choice("Order", null, Object.keys(ORDERS)),
-    grouped: make("input", { type: "checkbox", checked: true }),
-  };
-  const { grouped, ...others } = inputs;
-  inputs.constraint.hidden = constraints.length < 2;
-  inputs.model.hidden = groups.every((group) => group.apart === null);
-  inputs.label.hidden = labels.length < 2;
-  const allows = (input, test) => input.value === "" || test(input.value);
+// A number is one seed. Other text is looked for in the names.
+function searcher(text = "") {
+  const sought = text.trim().toLowerCase();
+  const seed = sought.match(/^(?:seed\s*)?(\d+)$/)?.[1];
+  const holds = (name) => seed === undefined && name.toLowerCase().includes(sought);
+  const names = (item) => [item.origin, item.file, item.change, item.group.title];
   return {
-    element: make(
-      "div",
-      { className: "controls" },
-      Object.values(others),
-      make("label", {}, grouped, "One per group"),
-    ),
-    grouped: () => grouped.checked,
-    order: () => Object.values(ORDERS)[inputs.order.value],
-    matches: (item) =>
-      allows(inputs.constraint, (n) => item.group.constraint === constraints[n]) &&
-      allows(inputs.model, (n) => item.group.apart === Number(n)) &&
-      allows(inputs.label, (n) => item.answers.some((answer) => answer[1] === labels[n])) &&
-      allows(inputs.search, (text) =>
-        `${item.origin} ${item.file}`.toLowerCase().includes(text.trim().toLowerCase()),
-      ),
+    marks: (name) => sought !== "" && holds(name),
+    finds: (item) =>
+      item.seed === Number(seed) || [...names(item), ...(item.facets.feature ?? [])].some(holds),
   };
 }
 
-function gallery(section, { groups, items }) {
-  link(groups, items);
-  const filter = controls(groups, items);
-  const status = make("p", { className: "status", role: "status" });
-  const cards = make("div", { className: "grid cards" });
-  cards.classList.toggle(
-    "wide",
-    data.crisp === false || data.models.some((name) => name.length > 12),
-  );
-  const more = make("button", { className: "more", onclick: () => extend(PAGE) }, "Show more");
-  let chosen = [];
-  let opened = null;
-  const byGroup = () => filter.grouped() && !opened;
+const has = (item, facet, value) => item.facets[facet]?.includes(value) ?? false;
 
-  function refresh(length = FIRST_PAGE) {
-    const key = filter.order();
-    chosen = items.filter((item) => (opened ? item.group === opened.group : filter.matches(item)));
-    chosen.sort((a, b) => key(a) - key(b));
-    const seen = new Set();
-    if (byGroup()) chosen = chosen.filter(({ group }) => !seen.has(group) && seen.add(group));
-    cards.replaceChildren();
-    extend(length);
-  }
-
-  function extend(length) {
-    const next = chosen.slice(cards.children.length, cards.children.length + length);
-    cards.append(...next.map((item) => card(item, byGroup() && (() => open(item.group)))));
-    more.hidden = cards.children.length === chosen.length;
-    let text = `${thousands(cards.children.length)} of ${thousands(chosen.length)}`;
-    if (byGroup()) text += chosen.length === 1 ? " group" : " groups";
-    if (opened)
-      text +=
-        chosen.length < opened.group.count ? ` listed, of ${thousands(opened.group.count)}` : "";
-    status.replaceChildren(chosen.length ? `Showing ${text}` : "Nothing matches.");
-    if (opened) status.prepend(make("button", { onclick: close }, "← All groups"));
-  }
-
-  function open(group) {
-    opened = { group, length: cards.children.length, top: window.scrollY };
-    refresh(PAGE);
-    section.scrollIntoView();
-    status.firstChild.focus();
-  }
-
-  function close() {
-    const { length, top } = opened;
-    opened = null;
-    refresh(length);
-    window.scrollTo({ top });
-  }
-
-  filter.element.addEventListener("input", (event) => {
-    if (event.target.ariaLabel !== "Order") opened = null;
-    refresh();
-  });
-  section.querySelector(".gallery").append(filter.element, status, cards, more);
-  refresh();
+function choose(items, view) {
+  const { finds } = searcher(view.search);
+  const fits = (item) =>
+    Object.keys(FACETS).every((facet) => !view[facet] || has(item, facet, view[facet]));
+  const [, key] = Object.hasOwn(ORDERS, view.order) ? ORDERS[view.order] : ORDERS[""];
+  return items
+    .filter((item) => (view.file ? item.file === view.file : fits(item) && finds(item)))
+    .filter((item) => !view.group || item.group.id === view.group)
+    .sort((a, b) => key(a) - key(b));
 }
 
-for (const name of ["findings", "naturals"]) {
-  const section = document.getElementById(name);
-  if (section) gallery(section, data[name]);
+// Only those that can make a difference are shown.
+function controls(items) {
+  const select = (name, ariaLabel, options, hidden) =>
+    make("select", { name, ariaLabel, hidden, autocomplete: "off" }, options);
+  const filters = Object.entries(FACETS).map(([facet, label]) => {
+    const values = [...new Set(items.flatMap((item) => item.facets[facet] ?? []))];
+    values.sort(new Intl.Collator("en", { numeric: true }).compare);
+    const idle = values.every((value) => items.every((item) => has(item, facet, value)));
+    const options = values.map((value) => new Option(value, value));
+    return select(facet, label, [new Option(`${label}: any`, ""), ...options], idle);
+  });
+  const orders = Object.entries(ORDERS)
+    .filter(([name, [, key]]) => !name || new Set(items.map(key)).size > 1)
+    .map(([name, [label]]) => new Option(label, name));
+  const placeholder = items.some((item) => item.features) ? "Seed or feature" : "Seed or text";
+  const input = (properties) => make("input", { autocomplete: "off", ...properties });
+  return make(
+    "div",
+    { className: "controls", hidden: items.length < 2 },
+    filters,
+    input({ name: "search", type: "search", placeholder, ariaLabel: "Search" }),
+    select("order", "Order", orders, orders.length < 2),
+    make("label", {}, input({ name: "all", type: "checkbox" }), "One per group"),
+  );
+}
+
+class Gallery {
+  constructor(section) {
+    this.section = section;
+    this.items = linked(data[section.id]);
+    this.controls = controls(this.items);
+    this.back = make("button", { onclick: () => this.close() }, "← All groups");
+    this.count = make("span", { role: "status" });
+    this.cards = cardGrid([]);
+    this.more = make("button", { className: "more", onclick: () => this.extend() }, "Show more");
+    const status = make("p", { className: "status" }, this.back, this.count);
+    section.querySelector(".gallery").append(this.controls, status, this.cards, this.more);
+    this.controls.addEventListener("input", ({ target }) => this.filter(target));
+    address.listeners.push(() => this.show());
+    this.show();
+  }
+
+  get opened() {
+    return this.view.group || this.view.file;
+  }
+
+  set(changes, options) {
+    address.go(address.link(this.section.id, { ...this.view, ...changes }), options);
+  }
+
+  filter({ name, value, checked }) {
+    const changes = { [name]: name === "all" ? !checked && "1" : value, shown: "", file: "" };
+    if (name !== "order") Object.assign(changes, { group: "", listed: "" });
+    // A word that is being typed is one step of the history.
+    this.set(changes, { replace: name === "search" && Boolean(this.view.search && value) });
+  }
+
+  open(group) {
+    this.set({ group: group.id, listed: this.view.shown, shown: "" });
+    this.section.scrollIntoView();
+    this.back.focus({ preventScroll: true });
+  }
+
+  close() {
+    this.set({ group: "", file: "", shown: this.view.listed, listed: "" });
+  }
+
+  extend() {
+    const before = this.cards.children.length;
+    this.set({ shown: before + PAGE }, { replace: true });
+    this.cards.children[before].focus({ preventScroll: true });
+  }
+
+  show() {
+    const [before, view] = [this.view, address.read(this.section.id)];
+    if (JSON.stringify(before) === JSON.stringify(view)) return;
+    this.view = view;
+    for (const input of this.controls.querySelectorAll("[name]")) {
+      if (input.name === "all") input.checked = !view.all;
+      else if (input.value !== (view[input.name] ?? "")) input.value = view[input.name] ?? "";
+    }
+    const chosen = choose(this.items, view);
+    const groups = Map.groupBy(chosen, (item) => item.group);
+    const byGroup = !view.all && !this.opened;
+    const listed = byGroup ? [...groups.values()].map(([first]) => first) : chosen;
+    const shown = listed.slice(0, Number(view.shown) || (view.group ? PAGE : FIRST_PAGE));
+    const { marks } = searcher(view.search);
+    const isSought = (name) => name === view.feature || marks(name);
+    const opener = ({ group }) => {
+      const others = groups.get(group).length - 1;
+      const text = `${thousands(others)} more like it`;
+      return byGroup && others > 0 && make("button", { onclick: () => this.open(group) }, text);
+    };
+    this.cards.replaceChildren(...shown.map((i) => card(i, { action: opener(i), isSought })));
+    this.more.hidden = shown.length === listed.length;
+    this.back.hidden = !this.opened;
+    const noun = byGroup ? (listed.length === 1 ? " group" : " groups") : "";
+    this.count.textContent = listed.length
+      ? `Showing ${thousands(shown.length)} of ${thousands(listed.length)}${noun}`
+      : "Nothing on this page matches.";
+    if ((before?.group || before?.file) && !this.opened) this.refocus(shown, before);
+  }
+
+  // The keyboard goes back to the card that was left, unless the reader is setting a filter.
+  refocus(shown, left) {
+    if (this.controls.contains(document.activeElement)) return;
+    const at = shown.findIndex((item) => item.group.id === left.group || item.file === left.file);
+    const card = this.cards.children[Math.max(at, 0)];
+    (card?.querySelector("footer > button") ?? card)?.focus();
+  }
+}
+
+{
+  const examples = linked(data.examples).map((item) => card(item));
+  document.querySelector("#examples .gallery")?.append(cardGrid(examples));
+  const sections = document.querySelectorAll("#findings, #naturals");
+  const galleries = [...sections].map((section) => new Gallery(section));
+  window.addEventListener("keydown", ({ key, target }) => {
+    if (key !== "Escape" || target.matches("input, select")) return;
+    const opened = galleries.filter((gallery) => gallery.opened);
+    (opened.find((gallery) => gallery.section.contains(target)) ?? opened[0])?.close();
+  });
+  // On a reload, or on the way back, the browser restores the place itself.
+  if (performance.getEntriesByType("navigation")[0]?.type === "navigate") address.reveal();
 }

@@ -1,11 +1,11 @@
 """The pictures of a report, within a limit on their bytes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from deepxplore_py.errors import DeepXploreError
-from deepxplore_py.reporting.page import CRISP, THUMBNAIL, data_uri, image_uri
+from deepxplore_py.reporting.page import data_uri, image_uri, looks, room
 from deepxplore_py.runs.records import Finding
 from deepxplore_py.runs.run import Run
 
@@ -17,19 +17,18 @@ MAX_FILE_BYTES = 2**15
 class Pictures:
     """Small images go in as they were saved, and the page draws their difference.
 
-    Large ones go in as thumbnails, with a third for the difference, since JPEG would blur it.
+    Large ones go in as thumbnails, with one more for the difference, since JPEG would blur it.
     """
 
     @classmethod
     def of(cls, run: Run) -> "Pictures | None":
         """None if the run's inputs cannot be drawn."""
         blank = run.space.picture(np.zeros(run.space.stored_shape, run.space.dtype))
-        return None if blank is None else cls(run, crisp=max(blank.shape[:2]) <= CRISP)
+        return None if blank is None else cls(run, looks(blank.shape))
 
-    def __init__(self, run: Run, *, crisp: bool) -> None:
-        self._run, self.crisp = run, crisp
+    def __init__(self, run: Run, looks: list[str]) -> None:
+        self._run, self.looks = run, looks
         self.uris: list[str] = []
-        self.problems: list[str] = []
         self._numbers: dict[str, int] = {}
         self._bytes = 0
 
@@ -37,24 +36,25 @@ class Pictures:
     def full(self) -> bool:
         return self._bytes >= MAX_BYTES
 
-    def add(self, finding: Finding) -> list[int] | None:
-        """The places in `uris` of the seed, the input and so on. None if they cannot be read."""
-        try:
-            if self.crisp and finding.file.endswith(".png"):
-                return [self._as_saved(finding.seed_file), self._as_saved(finding.file)]
-            seed, x = self._run.seed(finding), self._run.input(finding)
-        except (DeepXploreError, OSError) as error:
-            self.problems.append(str(error))
-            return None
-        space = self._run.space
-        pictures: list[Any] = [space.picture(seed), space.picture(x, seed)]
-        numbers = list(map(self._drawn, (finding.seed_file, finding.file), pictures))
+    def add(self, finding: Finding) -> dict[str, Any]:
+        """A card's `pictures`, each a caption and a place in `uris`, and its `difference`.
+
+        `saved` is the place of the finding's very file, if the page holds that.
+        """
+        if "crisp" in self.looks and finding.file.endswith(".png"):
+            before, after = self._as_saved(finding.seed_file), self._as_saved(finding.file)
+            if finding.constraint is None:
+                return {"pictures": [("seed", before)], "saved": after}
+            views = [("seed", before), ("input", after)]
+            return {"pictures": views, "difference": (before, after), "saved": after}
+        space, seed = self._run.space, self._run.seed(finding)
+        views = [("seed", self._drawn(finding.seed_file, lambda: space.picture(seed)))]
         if finding.constraint is None:
-            return numbers
-        return [
-            *numbers,
-            self._drawn(f"{finding.file}\0difference", _difference(space.change_map(seed, x))),
-        ]
+            return {"pictures": views}
+        x = self._run.input(finding)
+        views.append(("input", self._drawn(finding.file, lambda: space.picture(x, seed))))
+        change = self._drawn(f"{finding.file}\0", lambda: _difference(space.change_map(seed, x)))
+        return {"pictures": views, "difference": (None, change)}
 
     def _as_saved(self, name: str) -> int:
         if name not in self._numbers:
@@ -62,9 +62,9 @@ class Pictures:
                 self._keep(name, data_uri("image/png", file.read(MAX_FILE_BYTES)))
         return self._numbers[name]
 
-    def _drawn(self, name: str, x: np.ndarray) -> int:
+    def _drawn(self, name: str, draw: Callable[[], Any]) -> int:
         if name not in self._numbers:
-            self._keep(name, image_uri(x))
+            self._keep(name, image_uri(draw()))
         return self._numbers[name]
 
     def _keep(self, name: str, uri: str) -> None:
@@ -75,8 +75,14 @@ class Pictures:
 
 def _difference(change: np.ndarray) -> np.ndarray:
     """Mid grey where nothing changed, and black or white at the largest change."""
-    # Each block keeps its extremes, so that a change of a few pixels survives shrinking.
-    block = -(-max(change.shape[:2]) // THUMBNAIL)
+    block = -(-max(change.shape[:2]) // room(change.shape))
+    if block > 1 or change.shape[2] > 1:
+        change = _extremes(change, block)
+    return (128 + change * (127 / (abs(change).max() or 1))).astype(np.uint8)
+
+
+def _extremes(change: np.ndarray, block: int) -> np.ndarray:
+    """The largest change in each block, so that one of a few pixels survives shrinking."""
     high, low = change, change
     for axis in (0, 1):
         starts = np.arange(0, change.shape[axis], block)
@@ -84,5 +90,4 @@ def _difference(change: np.ndarray) -> np.ndarray:
     high, low = high.max(2, keepdims=True), low.min(2, keepdims=True)
     # Where both are as large, as under linf, the block's first value decides.
     rises = np.where(high == -low, change[::block, ::block, :1] >= 0, high > -low)
-    change = np.where(rises, high, low)
-    return (128 + change * (127 / (abs(change).max() or 1))).astype(np.uint8)
+    return np.where(rises, high, low)

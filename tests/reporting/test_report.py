@@ -8,7 +8,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,46 +23,7 @@ from deepxplore_py.reporting.wording import Wording, worst_first
 from deepxplore_py.workflows.report import build_report
 from tests.gate import toys
 from tests.gate.toys import LIGHT, above, greys, line
-
-HOSTILE = "</script><img src=x onerror=alert(1)><!-- \"'&amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
-    flags = "gpu", "quic", "background-networking", "component-update", "sync"
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=chromium, args=["--no-first-run", *(f"--disable-{f}" for f in flags)]
-        )
-
-
-@pytest.fixture
-def show(browser):
-    """Opens a run's report, which must raise no error and ask for nothing but itself."""
-    page, faults = browser.new_page(), []
-    page.set_default_timeout(20_000)
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("console", lambda message: faults.append(message.text))
-    page.on(
-        "request",
-        lambda r: r.url.startswith("data:") or r.is_navigation_request() or faults.append(r.url),
-    )
-
-    def open_(run):
-        page.goto(build_report(run.path).as_uri())
-        return page
-
-    yield open_
-    page.close()
-    assert not faults
-
-
-def cards(page, section="findings"):
-    return page.locator(f"#{section} article").all_inner_texts()
+from tests.reporting.helpers import HOSTILE, UNFINISHED, cards, edit_findings, edit_manifest
 
 
 def embedded(run):
@@ -94,7 +54,7 @@ def test_groups_open_and_findings_filter_and_sort(run, show):
     assert [f.file in card for f, card in zip(smallest_first, cards(page), strict=True)] == [
         True
     ] * 4
-    findings.get_by_label("Model").select_option(label=run.manifest.models[1].name)
+    findings.get_by_label("Changed its answer").select_option(label=run.manifest.models[1].name)
     assert sorted(card.split("seed ")[-1][0] for card in cards(page)) == ["4", "5"]
     findings.get_by_label("Search").fill("seed 5")
     (card,) = cards(page)
@@ -184,7 +144,9 @@ def test_worst_first_is_a_large_gap_from_a_small_change(run):
 def test_the_worst_of_every_group_is_kept(_original, cases, most):
     findings = [replace(_original.findings[0], labels=[a, 9], gap=gap) for a, gap in cases]
     run = SimpleNamespace(read=lambda file, only: [findings[line] for line in sorted(only)])
-    kept = gallery.Gallery(run, "", Digest(findings, Wording.of(_original)), most).findings
+    digest = Digest(findings, Wording.of(_original))
+    del digest.first[5:]  # The others are read again.
+    kept = gallery.Gallery(run, "", digest, most).findings
     groups = {label for label, _ in cases}
     assert len(kept) == min(len(cases), max(most, len(groups)))
     for label in groups:
@@ -223,41 +185,27 @@ def test_a_run_without_findings_and_an_incomplete_one(tmp_path, show):
     run = generate([above(100), above(110)], greys(20), constraints=LIGHT, out=tmp_path)
     page = show(run)
     assert "No disagreement" in page.inner_text("h1") and not cards(page)
-    manifest = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(
-        json.dumps(
-            manifest
-            | {
-                "progress": {"shards": 0, "rounds": 0, "seed_coverage": [], "coverage": []},
-                "notes": ["Mind!"],
-            }
-        )
-    )
+    with edit_manifest(run) as manifest:
+        manifest |= {"progress": UNFINISHED, "notes": ["Mind!"]}
     header = show(run).inner_text("header")
     assert "incomplete" in header and "Mind!" in header
 
 
 def test_uncertified_models_and_tiny_radii_are_called_so(run, show):
-    lines = [json.loads(line) for line in (run.path / "findings.jsonl").read_text().splitlines()]
-    for finding in lines:
-        finding["certificates"]["radius"] = finding["certificates"]["models"][0]["radius"] = (
-            0.002999
-        )
-        finding["certificates"]["models"][1] |= {"radius": None, "reason": "it has attention"}
-    (run.path / "findings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    with edit_findings(run) as findings:
+        for proofs in (finding["certificates"] for finding in findings):
+            proofs["radius"] = proofs["models"][0]["radius"] = 0.002999
+            proofs["models"][1] |= {"radius": None, "reason": "it has attention"}
     page = show(run)
     assert "0.0029, under one grey level" in cards(page)[0]
     assert "Not certified: it has attention" in page.inner_text("#radii")
 
 
 def test_bounds_are_rounded_outward(run, show):
-    lines = [json.loads(line) for line in (run.path / "findings.jsonl").read_text().splitlines()]
-    for proof in (proof for finding in lines for proof in finding["certificates"]["models"]):
-        proof |= {"radius": 0.12399, "margin": 0.45601}
-    (run.path / "findings.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    manifest = json.loads((run.path / "run.json").read_text())
-    manifest["models"][0]["certificate"]["lipschitz"] = 78.901
-    (run.path / "run.json").write_text(json.dumps(manifest))
+    with edit_findings(run) as findings, edit_manifest(run) as manifest:
+        for proof in (proof for finding in findings for proof in finding["certificates"]["models"]):
+            proof |= {"radius": 0.12399, "margin": 0.45601}
+        manifest["models"][0]["certificate"]["lipschitz"] = 78.901
     page = show(run)
     assert "0.12\t0.457" in cards(page)[0]
     facts = "Median radius 0.123. Median margin 0.457. Lipschitz bound 78.91."
