@@ -219,6 +219,13 @@ def test_scikit_learn(load):
         load(fitted.predict, table)
 
 
+def test_an_estimator_without_probabilities_gives_its_margins(load):
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    fitted = pytest.importorskip("sklearn.linear_model").RidgeClassifier().fit(rows, rows.argmax(1))
+    outputs = load(fitted, table := load_data(rows)).predict(table.batch(slice(None)))
+    assert np.allclose(outputs, fitted.decision_function(rows))
+
+
 def test_a_function_may_take_tensors(tiny, load, data):
     x, net = data.batch(slice(None)), tiny.torch()
     assert_close(load(lambda batch: net(batch)).predict(x), net(units(x)))

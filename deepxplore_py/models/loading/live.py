@@ -51,7 +51,8 @@ def runtime_of(model: Any, device: torch.device, weights: Path | None = None) ->
     if weights:
         raise UsageError("weights= is for torch and Keras models. Load them in the factory.")
     # scikit-learn's estimators, and those that copy its interface.
-    method = getattr(model, "predict_proba", None) or getattr(model, "predict", None)
+    methods = ("predict_proba", "decision_function", "predict")
+    method = next((getattr(model, name) for name in methods if hasattr(model, name)), None)
     function = model if callable(model) else method
     if not callable(function):
         raise ModelError(
