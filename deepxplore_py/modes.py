@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from deepxplore_py.cores import yielding_cores
+
 
 @contextmanager
 def standard_modes() -> Iterator[None]:
@@ -14,6 +16,7 @@ def standard_modes() -> Iterator[None]:
         for mode in (default_type(torch.float32), torch.inference_mode(False)):
             modes.enter_context(mode)
         modes.enter_context(torch.enable_grad())
+        modes.enter_context(yielding_cores())
         for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             modes.enter_context(torch.autocast(device, enabled=False))
         yield
