@@ -29,7 +29,8 @@ def restore_activations(model: Any) -> None:
     def keras2_hard_sigmoid(x: Any) -> Any:
         return keras.ops.clip(0.2 * x + 0.5, 0.0, 1.0)
 
-    for settings in map(vars, model._flatten_layers()):
+    for layer in model._flatten_layers():
+        settings = vars(layer)
         for key in ("activation", "recurrent_activation"):
             if settings.get(key) is keras.activations.hard_sigmoid:
                 settings[key] = keras2_hard_sigmoid
