@@ -13,6 +13,10 @@ DEMO_DIGITS = "deepxplore_py.demo:digits"
 """Names the digits that ship in the package, wherever a path to inputs is taken."""
 MIN_GAP = 0.01
 COSINE_TOLERANCE = 0.05
+CONFIDENCE, OBJECT_GAP = 0.3, 0.2
+"""The score from which a detector reports an object, and by how much another's must be lower."""
+AREA = 0.05
+"""The share of the pixels on which segmenters must disagree."""
 ALLOW = 0.02
 """The share of the seeds that a candidate may lose to its baseline."""
 LAMBDA2 = 0.1

@@ -7,7 +7,14 @@ from typing import Any, TypeVar
 import click
 
 from deepxplore_py.cli.config import DEFAULT_FILE, ClassesType, ModelType, read_defaults
-from deepxplore_py.defaults import COSINE_TOLERANCE, MIN_GAP, THRESHOLD
+from deepxplore_py.defaults import (
+    AREA,
+    CONFIDENCE,
+    COSINE_TOLERANCE,
+    MIN_GAP,
+    OBJECT_GAP,
+    THRESHOLD,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,14 +75,13 @@ def reading(command: F) -> F:
 
 
 def judging(command: F) -> F:
-    """When two answers make a finding, as `min_gap` and `tolerance`."""
+    """When two answers make a finding, as `min_gap`, `tolerance`, `confidence` and `area`."""
     min_gap = click.option(
         "--min-gap",
         type=float,
         metavar="P",
-        default=MIN_GAP,
-        show_default=True,
-        help="How much each of two models must prefer its own label, in probability.",
+        help="How much each of two models must prefer its own label, or one an object, in "
+        f"probability.  [default: {MIN_GAP}; detect: {OBJECT_GAP}]",
     )
     tolerance = click.option(
         "--tolerance",
@@ -84,7 +90,23 @@ def judging(command: F) -> F:
         help="How far values may be apart, or embeddings in cosine distance.  "
         f"[embed: {COSINE_TOLERANCE}]",
     )
-    return min_gap(tolerance(command))
+    confidence = click.option(
+        "--confidence",
+        type=float,
+        metavar="P",
+        help=f"The score from which a detector reports an object.  [default: {CONFIDENCE}]",
+    )
+    area = click.option(
+        "--area",
+        type=_share,
+        metavar="P%",
+        help=f"On how many of the pixels segmenters must disagree.  [default: {AREA:.0%}]",
+    )
+    return min_gap(tolerance(confidence(area(command))))
+
+
+def _share(text: str | float) -> float:
+    return float(str(text).removesuffix("%")) / (100 if str(text).endswith("%") else 1)
 
 
 def running(command: F) -> F:
@@ -144,8 +166,8 @@ threshold = click.option(
 task = click.option(
     "--task",
     metavar="TASK",
-    help="What the outputs mean: classify, regress, multilabel, embed or file.py:YourTask.  "
-    "[default: told from the models and the labels]",
+    help="What the outputs mean: classify, regress, multilabel, embed, detect, segment or "
+    "file.py:YourTask.  [default: told from the models and the labels]",
 )
 check = click.option(
     "--check/--no-check", default=True, help="Stop first if accuracy or agreement is implausible."

@@ -104,6 +104,10 @@ class Constraint(ABC):
     """Whether an edit follows from its params alone."""
     dense = False
     """Whether each step moves the same pixels again, so that momentum helps."""
+    hides = False
+    """Whether it covers the pixels that it changes, as a sticker does and lighting does not."""
+    moves = False
+    """Whether it carries what is in an input to another place."""
 
     def __init_subclass__(cls) -> None:
         cls.spec = vars(cls).get("spec", cls.__name__.lower())
@@ -159,6 +163,10 @@ class Constraint(ABC):
     @abstractmethod
     def holds(self, seeds: Tensor, edits: Edits) -> Tensor:
         """Whether each edit is within budget. This trusts nothing that the search did."""
+
+    def hidden(self, seeds: Tensor, edits: Edits) -> Tensor | None:
+        """(N, H, W): the pixels that each edit covers, if edits of this kind cover any."""
+        return (edits.x != seeds).any(1) if self.hides else None
 
     def describe(self, seeds: Tensor, edits: Edits) -> list[dict[str, Any]]:
         """What changed, in this constraint's own terms."""

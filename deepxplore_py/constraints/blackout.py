@@ -15,6 +15,7 @@ from deepxplore_py.spaces import Images
 
 class Blackout(Constraint):
     spaces = (Images,)
+    hides = True
     reproducible = True
 
     def __init__(self, data: Dataset, options: Options) -> None:

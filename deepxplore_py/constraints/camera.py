@@ -40,6 +40,7 @@ class Lighting(Family):
 class Shift(Family):
     """The picture moves by whole pixels, and its edge repeats."""
 
+    moves = True
     spaces = (Images,)
     directions = ("left or up", "right or down")
     unit = 1
@@ -109,6 +110,7 @@ class Blur(Graded):
 class Rotation(Graded):
     """The picture turns anticlockwise about its centre by the amount in degrees."""
 
+    moves = True
     directions = ("clockwise", "anticlockwise")
     spaces = (Images,)
 

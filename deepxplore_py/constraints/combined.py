@@ -26,6 +26,7 @@ class Combined(Constraint):
         self.last = self.parts[-1]
         self.slots = sum(part.slots for part in parts)
         self.steps, self.dense = self.last.steps, self.last.dense
+        self.moves = any(part.moves for part in parts)
 
     @property
     def searcher(self) -> Literal["descend", "climb"]:
@@ -81,6 +82,11 @@ class Combined(Constraint):
     def holds(self, seeds: Tensor, edits: Edits) -> Tensor:
         verdicts = [part.holds(given, made) for part, given, made in self._stages(seeds, edits)]
         return torch.stack(verdicts).all(0)
+
+    def hidden(self, seeds: Tensor, edits: Edits) -> Tensor | None:
+        masks = (part.hidden(given, made) for part, given, made in self._stages(seeds, edits))
+        covering = [mask for mask in masks if mask is not None]
+        return torch.stack(covering).any(0) if covering else None
 
     def describe(self, seeds: Tensor, edits: Edits) -> list[dict[str, Any]]:
         columns = []

@@ -27,7 +27,7 @@ class Occlusion(Constraint):
     spaces = (Images,)
     steps = len(STRIDES)
     slots = 1
-    dense = True
+    dense = hides = True
 
     def __init__(self, data: Dataset, options: Options) -> None:
         image = data.shape[1:]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import DataError
-from deepxplore_py.spaces import Space
+from deepxplore_py.spaces import Preprocess, Space
 
 
 class _Derived(tuple[str, ...]):
@@ -33,6 +33,8 @@ class Dataset:
     features: tuple[str, ...] = ()
     """The column names of a table. `dataclasses.replace(data, features=names)` renames them."""
     source: str | None = None
+    framing: Preprocess | None = None
+    """How images were brought to their size, unless that was left to loading."""
     has_test_split: bool = False
     """Whether these are the training inputs of a source that has test inputs too."""
     notes: tuple[str, ...] = ()

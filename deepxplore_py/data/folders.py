@@ -20,6 +20,7 @@ SUFFIXES = (
 )
 _WORDS = {"train": "training", "test": "test", "val": "validation"}
 _LARGEST_COMMON_SIDE = 512
+_TRUTH_FOLDERS = ("labels", "masks", "annotations")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ def scan(root: Path, split: str) -> Folder:
             f"{root} holds no images ({listing(SUFFIXES)}), {holds}. "
             "Give a folder of images, or the path of an .npz, .npy, CSV or Parquet file."
         )
+    tops = {name.partition("/")[0] for name in (*files, *others) if "/" in name}
+    # As detectors' and segmenters' data is laid out. Masks are not inputs, nor folders classes.
+    annotated = "images" in tops and not tops.isdisjoint(_TRUTH_FOLDERS)
+    if annotated and any(name.startswith("images/") for name in files):
+        files, others = [name for name in files if name.startswith("images/")], []
+    stems = {name.rpartition(".")[0] for name in files}
+    others = [name for name in others if name.removesuffix(".txt") not in stems]
     notes = [f"Skipped as not images: {listing(others, 3)}."] if others else []
     places = _places({name.rpartition("/")[0] for name in files})
     roles = {role for role, _ in places.values() if role}
@@ -59,7 +67,7 @@ def scan(root: Path, split: str) -> Folder:
     loose = [name for name, path in zip(read, subfolders, strict=True) if not path]
     if loose and any(subfolders):
         notes.append(f"Labels are not used, as no class folder holds {listing(loose, 3)}.")
-    labels = None if loose else np.array([path[0] for path in subfolders])
+    labels = None if loose or annotated else np.array([path[0] for path in subfolders])
     return Folder(read, labels, tuple(notes), chosen == "train")
 
 

@@ -85,7 +85,7 @@ def as_labels(y: np.ndarray | None, classes: Classes | None, own: Sequence[str] 
     whole = y.ndim == 1 and (y.dtype.kind != "f" or ((y == y.round()) & (abs(y) < 2.0**15)).all())
     y = y.astype(np.int64 if whole else np.float64)
     if whole and classes and y.min() >= 0 and y.max() < len(own):
-        matches = _match(own, classes)
+        matches = match_names(own, classes)
         return Labels(y if None in matches else np.array(matches, np.int64)[y], names)
     if whole and classes and set(np.unique(y).astype(str)) <= set(names):
         return _named(y.astype(str), classes, names)  # As in --classes=-1,1.
@@ -102,7 +102,7 @@ def with_classes(data: Dataset, classes: Classes) -> Dataset:
 def _named(y: np.ndarray, classes: Classes | None, names: tuple[str, ...]) -> Labels:
     unique, position = np.unique(y, return_inverse=True)
     found: list[str] = unique.tolist()
-    matches = _match(found, classes or ())
+    matches = match_names(found, classes or ())
     if None not in matches:
         return Labels(np.array(matches, np.int64)[position], names)
     if all(re.fullmatch(r"[0-9]{1,9}", name) for name in found):
@@ -116,7 +116,7 @@ def _named(y: np.ndarray, classes: Classes | None, names: tuple[str, ...]) -> La
     )
 
 
-def _match(names: Sequence[str], classes: Classes) -> list[int | None]:
+def match_names(names: Sequence[str], classes: Classes) -> list[int | None]:
     """The one class that each name stands for: as spelt, or else loosely or by a synonym."""
     exact: dict[str, set[int]] = {}
     loose: dict[str, set[int]] = {}
@@ -162,7 +162,7 @@ def reconcile_labels(data: Dataset, class_count: int, class_names: Sequence[str]
     # A model may call its classes by numbers, such as -1 and 1, that are not their places.
     present = np.unique(data.y)
     own = data.class_names if 0 <= present[0] <= present[-1] < len(data.class_names) else ()
-    matches = _match([own[n] if own else str(n) for n in present], [[n] for n in class_names])
+    matches = match_names([own[n] if own else str(n) for n in present], [[n] for n in class_names])
     if None not in matches:
         y = np.array(matches, np.int64)[np.searchsorted(present, data.y)]
         return replace(data, y=y, class_names=tuple(class_names))
@@ -177,7 +177,7 @@ def reconcile_labels(data: Dataset, class_count: int, class_names: Sequence[str]
 
 def _settle_guess(data: Dataset, y: np.ndarray, count: int, names: tuple[str, ...]) -> Dataset:
     data = replace(data, labels_guessed=False)
-    matches = _match(data.class_names, [[name] for name in names])
+    matches = match_names(data.class_names, [[name] for name in names])
     if None not in matches:
         return replace(data, y=np.array(matches, np.int64)[y], class_names=names)
     if len(data.class_names) == count:

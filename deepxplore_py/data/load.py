@@ -90,6 +90,8 @@ def load_data(
     data = _read(source, request)
     if request.space not in (None, data.space.kind):
         raise UsageError(f"The inputs are {data.space}, so --space {space} does not apply.")
+    if request.size and data.framing is None:
+        data = replace(data, framing=spaces.Preprocess(size=request.size, fit="cover"))
     return _resized(data, request.size)
 
 

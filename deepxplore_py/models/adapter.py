@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -122,21 +123,25 @@ class WhiteboxAdapter(Adapter, Whitebox):
 
     def __post_init__(self) -> None:
         self.framework, self.network = self.tracer.framework, self.tracer.network
-        self.layers = tuple(
-            replace(layer, name=self.task.output_layer) if layer.name == "logits" else layer
-            for layer in self.tracer.layers
-        )
+        layers, name = self.tracer.layers, self.task.output_layer
+        if name is None:
+            self.layers = tuple(takewhile(lambda layer: layer.name != "logits", layers))
+        else:
+            self.layers = tuple(replace(e, name=name) if e.name == "logits" else e for e in layers)
 
     def observe(self, x: Tensor) -> tuple[Tensor, Activations]:
+        count = sum(layer.size for layer in self.layers)
+
         def seen(rows: slice) -> list[Tensor]:
             outputs, neurons = self.tracer.observe(self.preprocess(units(x[rows])))
-            return [outputs, neurons.mean, neurons.low, neurons.high]
+            parts = neurons.mean, neurons.low, neurons.high
+            # A view would keep all of a detector's outputs alive, three times over.
+            return [outputs, *(part[:, :count].contiguous() for part in parts)]
 
         def unseen(rows: slice) -> list[Tensor]:
-            neurons = sum(layer.size for layer in self.layers)
             return [
                 self._no_answer(x[rows]),
-                *torch.zeros(3, len(x[rows]), neurons, device=x.device),
+                *torch.zeros(3, len(x[rows]), count, device=x.device),
             ]
 
         if not self.layers:

@@ -19,6 +19,11 @@ from deepxplore_py.tasks.reading import Ending
 FAILURES = (Exception, SystemExit)
 """What a model may do in place of answering."""
 
+ALL = "*"
+"""The head that stands for all outputs, each flattened, side by side."""
+MOST_LISTED = 300
+"""A list of boxes is cut or padded to this length, so that every input has as many outputs."""
+
 Loss = Callable[[Tensor, Activations | None], Tensor]
 """An objective that is bound to its rows."""
 
@@ -66,6 +71,8 @@ class Runtime(ABC):
     step: float = 0.0
     """The spacing of quantised outputs."""
     class_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the user should know of it, each to follow its name and "'s"."""
     external_weights = False
     """Whether the hash of its file would miss weights that lie in other files."""
 
@@ -116,6 +123,9 @@ def named(result: Any, name: str = "") -> dict[str, Any]:
     """The arrays in what a model returns, by key, field or position: "logits", "0" or "aux.1"."""
     if hasattr(result, "shape"):
         return {name or "0": result}
+    if is_box_lists(result):
+        keys = ("boxes", "scores", "labels")
+        result = {key: torch.stack([as_list(each[key], 0) for each in result]) for key in keys}
     if isinstance(result, tuple | list):
         result = dict(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
     parts = result if isinstance(result, Mapping) else getattr(result, "__dict__", {})
@@ -127,12 +137,32 @@ def named(result: Any, name: str = "") -> dict[str, Any]:
     }
 
 
-def pick(result: Any, head: str | None) -> Any:
-    """One head of what a model returns."""
+def is_box_lists(result: Any) -> bool:
+    """Whether it is as torchvision's detectors answer: a dictionary for each input."""
+    first = result[0] if isinstance(result, list | tuple) and result else None
+    return isinstance(first, Mapping) and {"boxes", "scores", "labels"} <= first.keys()
+
+
+def as_list(values: Any, axis: int) -> Tensor:
+    """With `MOST_LISTED` entries along an axis. Those that are added are zeros."""
+    kept = torch.as_tensor(values).movedim(axis, 0)[:MOST_LISTED]
+    rest = kept.new_zeros(MOST_LISTED - len(kept), *kept.shape[1:])
+    return torch.cat([kept, rest]).movedim(0, axis)
+
+
+def _in_a_row(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat([part.reshape(len(part), -1).float() for part in parts], 1)
+
+
+def pick(result: Any, head: str | None, join: Callable[[list[Any]], Any] = _in_a_row) -> Any:
+    """One head of what a model returns. `join` puts its framework's tensors side by side."""
     if hasattr(result, "shape"):
         return result
     parts = named(result)
-    return next(iter(parts.values())) if head is None else parts[head]
+    if head != ALL:
+        return next(iter(parts.values())) if head is None else parts[head]
+    batch = max(parts.values(), key=lambda part: len(part.shape)).shape[0]
+    return join([part for part in parts.values() if len(part.shape) and part.shape[0] == batch])
 
 
 def first_row(outputs: Tensor, count: int) -> Tensor:

@@ -38,6 +38,8 @@ class ModelSpec:
     fit: str | None = None
     like: str | None = None
     head: str | None = None
+    decode: str | Callable[..., Any] | None = None
+    anchors: str | None = None
     output: str | None = None
     scaler: Path | None = None
     lam: float | None = None
@@ -82,6 +84,11 @@ class ModelSpec:
         return (match[1], match[2]) if match else None
 
     @property
+    def decoder_code(self) -> tuple[str, str] | None:
+        """The file or module, and the name in it, if `decode` names Python code."""
+        return ModelSpec(self.decode).factory
+
+    @property
     def path(self) -> Path | None:
         """The model file or folder, if the source names one."""
         if not isinstance(self.source, str) or self.factory or self.source.startswith("hf:"):
@@ -117,6 +124,8 @@ class ModelSpec:
         paths: dict[str, Any] = {
             k: change(v) for k, v in self.options.items() if isinstance(v, Path)
         }
+        if (code := self.decoder_code) and code[0].endswith(".py"):
+            paths["decode"] = f"{change(Path(code[0]))}:{code[1]}"
         return replace(self, source=source, like=hub(self.like), **paths)
 
     def __str__(self) -> str:
@@ -130,6 +139,8 @@ def format_options(options: Mapping[str, Any]) -> str:
     def text(value: Any, separator: str) -> str:
         if isinstance(value, tuple):
             return separator.join(text(part, "") for part in value)
+        if callable(value):
+            return f"<{getattr(value, '__name__', type(value).__name__)}>"
         return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
     return ",".join(f"{k}={text(v, 'x' if k in _SIZES else '/')}" for k, v in options.items())
@@ -175,6 +186,12 @@ def _hub_name(value: Any) -> str:
     return text
 
 
+def _anchors(value: Any) -> str:
+    pairs = [pair.split("x") for pair in value.split("/")] if isinstance(value, str) else value
+    sides = [_numbers(list(pair), above=0) for pair in pairs]
+    return "/".join(f"{width:g}x{height:g}" for width, height in sides)
+
+
 def _one_of(*words: str) -> tuple[Callable[[Any], str], str]:
     return lambda value: words[words.index(str(value).lower())], " or ".join(words)
 
@@ -192,6 +209,8 @@ _OPTIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "fit": _one_of("stretch", "cover", "letterbox"),
     "like": (_hub_name, "a Hugging Face model, such as hf:microsoft/resnet-18"),
     "head": (lambda value: _text(str(value)), "the name or the number of one of its outputs"),
+    "decode": (lambda v: v if callable(v) else _text(v), "a layout's name, or file.py:function"),
+    "anchors": (_anchors, "widths and heights in pixels, such as 10x13/16x30/33x23"),
     "output": _one_of("logits", "probabilities"),
     "scaler": (lambda value: Path(_text(value)), "an .npz file"),
     "lam": (float, "a number from 0 to 1"),

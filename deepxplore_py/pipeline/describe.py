@@ -30,32 +30,39 @@ class Describer:
             sizes(data.space, origins, edits.x), accounts, edits.params.tolist(), strict=True
         )
         changes = [{**size, **account, "params": params} for size, account, params in parts]
-        judged = self.judgements(edits.x, hits.scores, seeds.scores.rows(hits.rows))
+        hidden = constraint.hidden(origins, edits) if self.task.spatial and len(edits) else None
+        judged = self.judgements(edits.x, hits.scores, seeds.scores.rows(hits.rows), hidden)
         return _entries(
-            data.take(hits.rows.cpu().numpy()), edits.x, judged, constraint.spec, changes
+            self.task, data.take(hits.rows.cpu().numpy()), edits.x, judged, constraint.spec, changes
         )
 
     def naturals(self, data: Dataset, x: Tensor, survey: Survey) -> list[Entry]:
         natural = ~self.task.agree(survey.scores)
         data, x, scores = data.take(natural.cpu().numpy()), x[natural], survey.scores.rows(natural)
-        return _entries(data, x, self.judgements(x, scores, scores), None, sizes(data.space, x, x))
+        return _entries(
+            self.task, data, x, self.judgements(x, scores, scores), None, sizes(data.space, x, x)
+        )
 
-    def judgements(self, x: Tensor, scores: Scores, seed_scores: Scores) -> list[dict[str, Any]]:
+    def judgements(
+        self, x: Tensor, scores: Scores, seed_scores: Scores, hidden: Tensor | None = None
+    ) -> list[dict[str, Any]]:
         """The fields of each finding that say what the models answered."""
         if not len(x):
             return []
         task, failed = self.task, scores.failed()
         odd = task.odd(scores).tolist() if len(scores) > 2 else [-1] * len(x)
         shares = [task.confidences(each.nan_to_num(-1e30)) for each in scores]
-        gap = task.widest(scores, seed_scores)
+        gap = task.widest(scores, seed_scores, hidden)
         columns = {
-            "labels": self._answers(scores),
+            "labels": _by_input(task.accounts(scores, seed_scores, hidden), scores),
             "confidences": list(map(list, zip(*shares, strict=True)))
             if shares[0]
             else [None] * len(x),
             "gap": gap.where(gap.isfinite(), task.threshold).tolist(),
             "odd": [None if model < 0 else model for model in odd],
-            "seed_labels": self._answers(seed_scores),
+            "seed_labels": _by_input(
+                [task.answers(s.nan_to_num()) for s in seed_scores], seed_scores
+            ),
         }
         judged = [
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
@@ -66,15 +73,16 @@ class Describer:
             judged[row] |= {"failures": said, "odd": None}
         return judged
 
-    def _answers(self, scores: Scores) -> list[list[Any]]:
-        answers = zip(*(self.task.answers(each.nan_to_num()) for each in scores), strict=True)
-        return [
-            [None if bad else answer for answer, bad in zip(row, failed, strict=True)]
-            for row, failed in zip(answers, scores.failed().tolist(), strict=True)
-        ]
+
+def _by_input(answers: list[list[Any]], scores: Scores) -> list[list[Any]]:
+    return [
+        [None if bad else answer for answer, bad in zip(row, failed, strict=True)]
+        for row, failed in zip(zip(*answers, strict=True), scores.failed().tolist(), strict=True)
+    ]
 
 
 def _entries(
+    task: Task,
     seeds: Dataset,
     x: Tensor,
     judged: list[dict[str, Any]],
@@ -82,6 +90,7 @@ def _entries(
     changes: list[dict[str, Any]],
 ) -> list[Entry]:
     inputs = seeds.space.stored(x)
+    truths = [None] * len(x) if seeds.y is None else task.truths(seeds.y)
     return [
         Entry(
             Finding(
@@ -91,7 +100,7 @@ def _entries(
                 file="",
                 seed_file="",
                 **judged[row],
-                true_label=None if seeds.y is None else seeds.y[row].tolist(),
+                true_label=truths[row],
                 source=seeds.files[row] if seeds.files else None,
                 change=changes[row],
                 certificates=None,

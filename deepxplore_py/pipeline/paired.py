@@ -60,7 +60,8 @@ class ShardComparer(ShardSearcher):
         tallies.points.append(scale.point(constraint, 0, scale.losses(seeds)))
         for direction, strength, edits in constraint.grid(x, rng):
             scores = self.engine.ensemble.ask(edits.x)
-            losses, gap = scale.losses(scores), task.widest(scores, seeds)
+            hidden = constraint.hidden(x, edits) if task.spatial else None
+            losses, gap = scale.losses(scores), task.widest(scores, seeds, hidden)
             lost = scale.lost(losses)
             for name in filter(None, (constraint.spec, direction)):
                 sums[name] = sums.get(name, 0) + lost

@@ -8,6 +8,7 @@ from deepxplore_py.data import Dataset
 from deepxplore_py.errors import UsageError
 from deepxplore_py.messages import tell
 from deepxplore_py.models import Model, ModelSource, TaskSource, check_models, load_models
+from deepxplore_py.models.loading.align import framed
 from deepxplore_py.models.loading.check import check_outputs
 from deepxplore_py.tasks import TASKS, Task
 
@@ -50,6 +51,7 @@ def prepare(
         raise UsageError(first.detected.question)
     require_suited(command, first.task, first.detected.reason if first.detected else "")
     check_outputs(models)
+    models, data = framed(models, data)
     data = first.task.with_truth(data, first.outputs, class_names(models))
     data = replace(data, class_names=data.class_names or class_names(models))
     tell(loading_notes(models, data))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from deepxplore_py.constraints import kind_of
 from deepxplore_py.models import Model
 from deepxplore_py.pipeline.describe import Describer
 from deepxplore_py.runs import Finding
@@ -26,7 +27,12 @@ def rejudge(
     scores, seed_scores = (
         Scores(model.scores(model.attempt(batch)) for model in models) for batch in (x, seeds)
     )
-    judged = zip(entries, Describer(models, task).judgements(x, scores, seed_scores), strict=True)
+    hidden = None
+    if task.spatial:
+        hides = torch.tensor([kind_of(entry.record.constraint).hides for entry in entries])
+        hidden = (x != seeds).any(1) & hides.to(device).view(-1, 1, 1)
+    described = Describer(models, task).judgements(x, scores, seed_scores, hidden)
+    judged = zip(entries, described, strict=True)
     fresh: dict[str, Any] = {"certificates": None, "failures": None}
     return [replace(entry.record, **fresh | fields) for entry, fields in judged], scores
 

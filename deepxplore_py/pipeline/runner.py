@@ -84,11 +84,19 @@ class Runner:
         data = load_data(self.seeds, count=self.num_seeds, seed=self.settings.seed, **self.reading)
         if isinstance(self.seeds, Dataset):  # It may be only a part of its source by now.
             data = replace(data, source=None)
-        constraints = load_constraints(self.constraints, data)
+        constraints, space = load_constraints(self.constraints, data), data.space
         values = self.settings.tolerance is not None
         loaded, data = prepare(
             models, data, task=self.task, regression=values, device=self.here, check=check
         )
+        if data.space is not space:  # The task has had the inputs read again.
+            constraints = load_constraints(self.constraints, data)
+        task = loaded[0].task
+        if task.spatial and (moving := next((c for c in constraints if c.moves), None)):
+            raise UsageError(
+                f"{moving.spec} moves what is in a photo, so the answers of the task {task.name} "
+                "could not be held against the seed's. Choose another constraint."
+            )
         return Loaded(loaded, data, constraints)
 
     def run(

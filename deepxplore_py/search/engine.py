@@ -175,9 +175,8 @@ class Engine:
         if not search.constraint.holds(search.seeds.x[rows], edits).all():
             raise UsageError(f"{search.constraint.spec} made an edit that is over its budget.")
         scores, neurons = self.ensemble.observe(edits.x)
-        return Hits(
-            rows, edits, scores, self.task.widest(scores, search.seeds.scores.rows(rows))
-        ), neurons
+        gap = self.task.widest(scores, search.seeds.scores.rows(rows), search.hidden(rows, edits))
+        return Hits(rows, edits, scores, gap), neurons
 
 
 def _select(hits: Hits, chosen: Tensor) -> Hits:

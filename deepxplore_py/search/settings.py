@@ -13,8 +13,12 @@ from deepxplore_py.tasks import Task
 class Settings:
     strategy: Literal["guided", "paper", "random"] = "guided"
     effort: Literal["default", "thorough"] = "default"
-    min_gap: float = defaults.MIN_GAP
-    """How much each of two models must prefer its own label, in probability."""
+    min_gap: float | None = None
+    """How much each of two models must prefer its own label, or one an object, in probability."""
+    confidence: float | None = None
+    """The score from which a detector reports an object."""
+    area: float | None = None
+    """The share of the pixels on which segmenters must disagree."""
     tolerance: float | None = None
     """How far values, or embeddings in cosine distance, may be apart."""
     opposite_signs: bool = False
@@ -34,7 +38,9 @@ class Settings:
     def __post_init__(self) -> None:
         for name, choices in (("strategy", defaults.STRATEGIES), ("effort", defaults.EFFORTS)):
             self._check(name, getattr(self, name) in choices, " or ".join(choices))
-        self._check("min_gap", 0 < self.min_gap < 1, "above 0 and below 1")
+        for name in ("min_gap", "confidence", "area"):
+            value = getattr(self, name)
+            self._check(name, value is None or 0 < value < 1, "above 0 and below 1")
         self._check("lambda2", 0 <= self.lambda2 < math.inf, "0 or more")
         self._check("threshold", 0 <= self.threshold < 1, "at least 0 and below 1")
         self._check("seed", self.seed >= 0, "0 or more")
@@ -61,7 +67,8 @@ class Settings:
 
     def tune(self, task: Task) -> Task:
         """The task with the thresholds that were given."""
-        given = {key: getattr(self, key) for key in ("min_gap", "tolerance", "opposite_signs")}
+        keys = ("min_gap", "confidence", "area", "tolerance", "opposite_signs")
+        given = {key: getattr(self, key) for key in keys}
         return task.tuned(**{k: v for k, v in given.items() if v != getattr(Settings, k)})
 
     def iterations(self, usual: int) -> int:

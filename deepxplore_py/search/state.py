@@ -56,10 +56,14 @@ class Search:
         strategy(part)
         self.keep(rows[part.found], part.best[part.found])
 
-    def judge(self, rows: Tensor, x: Tensor) -> tuple[Scores, Tensor]:
+    def hidden(self, rows: Tensor, edits: Edits) -> Tensor | None:
+        """What each edit covers, if the task minds."""
+        return self.constraint.hidden(self.seeds.x[rows], edits) if self.task.spatial else None
+
+    def judge(self, rows: Tensor, edits: Edits) -> tuple[Scores, Tensor]:
         """Ask all models about changed seeds. Returns their scores and the gaps."""
-        scores = self.ensemble.ask(x)
-        return scores, self.task.widest(scores, self.seeds.scores.rows(rows))
+        scores, seed_scores = self.ensemble.ask(edits.x), self.seeds.scores.rows(rows)
+        return scores, self.task.widest(scores, seed_scores, self.hidden(rows, edits))
 
     def keep(self, rows: Tensor, edits: Edits, cost: Tensor | None = None) -> None:
         """Record findings in place of earlier ones. Of several for one seed, the cheapest stays."""
@@ -78,10 +82,10 @@ class Search:
         are not asked about it, and repeat their scores on the seed.
         """
         lead, known = led or (0, self.ensemble.ask_one(0, edits.x))
-        seed_scores = self.seeds.scores.rows(rows)
+        seed_scores, hidden = self.seeds.scores.rows(rows), self.hidden(rows, edits)
         scores = [known if model == lead else own for model, own in enumerate(seed_scores)]
         if len(scores) == 1:
-            splits = self.task.splits(self.task.widest(Scores(scores), seed_scores))
+            splits = self.task.splits(self.task.widest(Scores(scores), seed_scores, hidden))
         else:
             splits, heard = Scores([known]).failed()[:, 0], [lead]
             for model in (*range(lead), *range(lead + 1, len(scores))):
@@ -90,7 +94,8 @@ class Search:
                 scores[model][asked] = self.ensemble.ask_one(model, edits.x[asked])
                 heard.append(model)
                 voices = Scores(scores[each][asked] for each in heard)
-                splits[asked] = self.task.splits(self.task.widest(voices, voices))
+                under = None if hidden is None else hidden[asked]
+                splits[asked] = self.task.splits(self.task.widest(voices, voices, under))
         self.keep(rows[splits], edits[splits])
         return Scores(scores)
 

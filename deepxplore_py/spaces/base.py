@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from deepxplore_py.spaces.preprocess import Preprocess
+from deepxplore_py.spaces.preprocess import Preprocess, Window
 
 LEVELS = 255
 PLAIN: dict[str, Any] = {"range": 1.0, "mean": (0.0,), "std": (1.0,)}
@@ -117,6 +117,10 @@ class Space(ABC):
     def view(self, preprocess: Preprocess) -> str:
         """How much of an input a network sees."""
         return "all"
+
+    def window(self, preprocess: Preprocess) -> Window | None:
+        """Where a network's input lies in one of these, if they have places."""
+        return None
 
     def picture(self, x: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray | None:
         """A stored input as (H, W, C) uint8 pixels, if it can be drawn. It may show its seed."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.spaces.base import LEVELS, PLAIN, Alternative, Space, units
-from deepxplore_py.spaces.preprocess import Preprocess
+from deepxplore_py.spaces.preprocess import Preprocess, Window
 
 _ANY: list[dict[str, Any]] = [{"range": 1.0}, {"range": 255.0}, {"mean": (0.5,), "std": (0.5,)}]
 _GRAY: list[dict[str, Any]] = [{"mean": (0.1307,), "std": (0.3081,)}]
@@ -28,7 +28,9 @@ class Images(Space):
     plural = "images"
     unit = "pixel units of 0 to 1"
     default_constraints = ("lighting", "occlusion", "blackout")
-    model_options = frozenset({"size", "crop", "fit", "like", "channels", "layout"})
+    model_options = frozenset(
+        {"size", "crop", "fit", "like", "channels", "layout", "decode", "anchors"}
+    )
     bounds = (0.0, 1.0)
     step = 1 / LEVELS
     dtype = np.uint8
@@ -96,6 +98,9 @@ class Images(Space):
         size, frame = preprocess.geometry(*self.shape[1:])
         share = min(frame[0] / size[0], 1) * min(frame[1] / size[1], 1)
         return "all" if share > 0.99 else f"the central {share:.0%}"
+
+    def window(self, preprocess: Preprocess) -> Window:
+        return preprocess.window(*self.shape[1:])
 
     def picture(self, x: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
         return x[..., :3] if x.shape[2] >= 3 else x[..., :1]

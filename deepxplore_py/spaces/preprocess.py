@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,17 @@ LETTERBOX = 114 / 255
 """The grey of the bars, as YOLO models are trained with."""
 
 
+class Window(NamedTuple):
+    """Where a network's input lies in an image."""
+
+    frame: tuple[int, int]
+    """The image's height and width."""
+    size: tuple[int, int]
+    """Those of the network's input."""
+    box: tuple[float, float, float, float]
+    """Its left, top, right and bottom, as shares of the image. Bars lie beyond 0..1."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Preprocess:
     """Resize, crop, convert colours, scale, normalise and arrange, in that order."""
@@ -28,6 +39,8 @@ class Preprocess:
     """Height and width, or the length of the shorter side."""
     fit: str = "stretch"
     """How a picture of another shape meets a height and width: stretch, cover or letterbox."""
+    corner: bool = False
+    """Whether a letterboxed picture lies at the top left, and not in the middle."""
     resample: str = "bilinear"
     crop: tuple[int, int] | None = None
     channels: str | None = None
@@ -86,6 +99,24 @@ class Preprocess:
             return (rows, columns), self.crop or size
         return size, self.crop or size
 
+    def window(self, height: int, width: int) -> Window:
+        size, frame = self.geometry(height, width)
+        top, left = self._starts(height, width)
+        box = left / size[1], top / size[0], (left + frame[1]) / size[1], (top + frame[0]) / size[0]
+        return Window((height, width), frame, box)
+
+    def _starts(self, height: int, width: int) -> list[int]:
+        """The first row and column of the resized image that the network sees."""
+        size, frame = self.geometry(height, width)
+        boxed = (
+            replace(self, crop=None).geometry(height, width)[1] if self.fit == "letterbox" else size
+        )
+        # An odd pixel is cut from the far side, or added there. A crop is of the bars too.
+        return [
+            (0 if self.corner else int((new - whole) / 2)) + int((whole - kept) / 2)
+            for new, whole, kept in zip(size, boxed, frame, strict=True)
+        ]
+
     def _resized(self, x: Tensor) -> Tensor:
         if self.size is None and self.crop is None:
             return x
@@ -96,8 +127,9 @@ class Preprocess:
         if self.fit == "letterbox" and self.crop:  # The crop is of the picture with its bars.
             boxed = replace(self, crop=None)._resized(x)
             return Preprocess(crop=self.crop)._resized(boxed)
-        rows = _resampling(height, size[0], frame[0], self.resample, x.dtype, x.device)
-        columns = _resampling(width, size[1], frame[1], self.resample, x.dtype, x.device)
+        top, left = self._starts(height, width)
+        rows = _resampling(height, size[0], top, frame[0], self.resample, x.dtype, x.device)
+        columns = _resampling(width, size[1], left, frame[1], self.resample, x.dtype, x.device)
         x = x @ columns.T
         # Bicubic overshoots, and image libraries clip after each pass.
         x = (rows @ x.clamp(0, 1)).clamp(0, 1) if self.resample == "bicubic" else rows @ x
@@ -136,9 +168,9 @@ def _constant(
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
 def _resampling(
-    old: int, new: int, kept: int, mode: str, dtype: torch.dtype, device: torch.device
+    old: int, new: int, start: int, kept: int, mode: str, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    """The (kept, old) matrix that resizes one axis and keeps its centre.
+    """The (kept, old) matrix that resizes one axis and keeps a part of it.
 
     Unlike `interpolate`, a product with it has a backward pass that is deterministic on a GPU.
     """
@@ -149,7 +181,6 @@ def _resampling(
     else:
         matrix = functional.interpolate(identity[None, None], (new, old), mode=mode, antialias=True)
         matrix = matrix[0, 0]
-    start = int((new - kept) / 2)  # An odd pixel is cut from the far side, or added there.
     return functional.pad(matrix, (0, 0, -start, start + kept - new)).to(device, dtype)
 
 

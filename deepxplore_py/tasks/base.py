@@ -4,18 +4,24 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import combinations
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from deepxplore_py.data import Dataset
 from deepxplore_py.data.text import listing
 from deepxplore_py.errors import UsageError
+from deepxplore_py.spaces import Preprocess
 from deepxplore_py.tasks.reading import Evidence, Reading
 
-Answer = int | float | str | list[Any]
+if TYPE_CHECKING:
+    from deepxplore_py.runs import Finding
+
+Answer = int | float | str | list[Any] | dict[str, Any]
 """What a model says of one input, as JSON can hold it."""
 
 
@@ -72,8 +78,14 @@ class Task(ABC):
     """Whether answers are choices, so that each can be right or wrong and has a margin."""
     certifiable: ClassVar[bool] = False
     """Whether an answer is the largest score, which is what certificates are about."""
-    output_layer: ClassVar[str] = "outputs"
-    """What a network's last layer is called among its neurons."""
+    spatial: ClassVar[bool] = False
+    """Whether answers lie at places in the input, which a change may hide, and must not move."""
+    decodes: ClassVar[bool] = False
+    """Whether it needs all of a model's outputs, and not just one head."""
+    good_skill: ClassVar[float] = 0.8
+    """The `skill` above which a model is taken to be fed the right inputs."""
+    output_layer: ClassVar[str | None] = "outputs"
+    """What a network's last layer is called among its neurons; None if those are no neurons."""
     same_outputs: ClassVar[str | None] = None
     """What the outputs are called, if all models must have the same number of them."""
 
@@ -97,6 +109,10 @@ class Task(ABC):
         """How to get scores from one model's outputs."""
         return Reading(ending=evidence.ending, shape=evidence.shape or None)
 
+    def framed(self, data: Dataset, networks: Sequence[Preprocess]) -> Dataset:
+        """The data, read again if this task needs more of each input than loading kept."""
+        return data
+
     def with_truth(self, data: Dataset, outputs: int, names: Sequence[str]) -> Dataset:
         """The data, with its labels in the form of this task's answers, or without them."""
         return dataclasses.replace(data, y=None, class_names=(), labels_guessed=False)
@@ -108,13 +124,18 @@ class Task(ABC):
         """How far a gap may move with a float32 runtime's batch size and thread count."""
         return 1e-3 * self.threshold
 
-    def widest(self, scores: Scores, seed_scores: Scores) -> Tensor:
+    def gap_in_sight(self, a: Tensor, b: Tensor, hidden: Tensor) -> Tensor:
+        """The gap, without what lies under a patch. `hidden` is an (N, H, W) mask."""
+        return self.gap(a, b)
+
+    def widest(self, scores: Scores, seed_scores: Scores, hidden: Tensor | None = None) -> Tensor:
         """The gap of the most opposed pair; infinite where a model gave no answer.
 
         A model that is tested alone is held against its own scores on the seed.
         """
         voices = Scores((*scores, *seed_scores)) if len(scores) == 1 else scores
-        gaps = torch.stack([self.gap(a, b) for a, b in combinations(voices, 2)]).amax(0)
+        gap = self.gap if hidden is None else partial(self.gap_in_sight, hidden=hidden)
+        gaps = torch.stack([gap(a, b) for a, b in combinations(voices, 2)]).amax(0)
         return gaps.masked_fill(voices.failed().any(1), math.inf)
 
     def splits(self, gap: Tensor) -> Tensor:
@@ -137,6 +158,10 @@ class Task(ABC):
         gaps = torch.stack([torch.stack([self.gap(a, b) for b in scores], 1) for a in scores], 1)
         most = gaps.sum(2).topk(2)
         return most.indices[:, 0].where(most.values[:, 0] > most.values[:, 1], -1)
+
+    def accounts(self, scores: Scores, seed_scores: Scores, hidden: Tensor | None) -> list[Any]:
+        """Each model's `answers`, which may also say what became of the seed's."""
+        return [self.answers(each.nan_to_num()) for each in scores]
 
     def confidences(self, scores: Tensor) -> list[float] | None:
         """One model's probability for its own answer on each input, if it has one."""
@@ -191,6 +216,10 @@ class Task(ABC):
         """One model's answers as a tensor, in the form of the truth."""
         return scores.flatten(1).double()
 
+    def truths(self, y: np.ndarray) -> list[Any]:
+        """Labels as answers."""
+        return y.tolist()
+
     def errors(self, predictions: Tensor, truth: Tensor) -> Tensor:
         """(N,): the loss on each input, which is 0 where the answer is the truth."""
         return (predictions - truth).square().sum(1)
@@ -221,6 +250,10 @@ class Task(ABC):
 
     def is_collapsed(self, scores: Tensor) -> bool:
         """Whether most inputs get one answer, although there are many to choose from."""
+        return False
+
+    def is_blank(self, scores: Tensor) -> bool:
+        """Whether a model finds nothing at all in any of the inputs."""
         return False
 
     def faults(self, scores: Tensor, truth: Tensor | None, names: Sequence[str]) -> Iterator[str]:
@@ -254,6 +287,12 @@ class Task(ABC):
     def pattern(self, apart: Voice, others: Sequence[Voice], names: Sequence[str]) -> str:
         """How one voice differs from the others. Findings that share this are one group."""
         return f"{apart.name} departs from {self._rest(others)}"
+
+    def overlay(
+        self, picture: np.ndarray, finding: "Finding", model: int, names: Sequence[str] = ()
+    ) -> np.ndarray:
+        """The (H, W, C) picture of a finding's input, with one model's answer drawn on it."""
+        return picture
 
     @staticmethod
     def _rest(others: Sequence[Voice]) -> str:

@@ -8,15 +8,19 @@ from torch import Tensor
 from deepxplore_py.errors import UsageError
 from deepxplore_py.tasks.base import Task
 from deepxplore_py.tasks.classify import Classify
+from deepxplore_py.tasks.detect import Detect
 from deepxplore_py.tasks.embed import Embed
 from deepxplore_py.tasks.multilabel import Multilabel
 from deepxplore_py.tasks.regress import Regress
+from deepxplore_py.tasks.segment import Segment
 
 TASKS: dict[str, type[Task]] = {
     "classify": Classify,
     "regress": Regress,
     "multilabel": Multilabel,
     "embed": Embed,
+    "detect": Detect,
+    "segment": Segment,
 }
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from deepxplore_py.errors import ModelError
+from deepxplore_py.spaces.preprocess import Window
+from deepxplore_py.tasks.decoders import Decoder
 
 Ending = Literal["softmax", "log_softmax", "sigmoid"]
 
@@ -31,6 +33,12 @@ class Evidence:
     task: str | None = None
     """The task that the model's own metadata names."""
     class_names: tuple[str, ...] = ()
+    parts: tuple[tuple[int, ...], ...] = ()
+    """The shape of each of the model's outputs that lie side by side in `outputs`."""
+    decoder: Decoder | None = None
+    """What makes boxes of them, if they are a detector's."""
+    window: Window | None = None
+    """Where the network's input lies in an image."""
 
     @property
     def width(self) -> int:
@@ -77,6 +85,8 @@ class Reading:
     """What each input's scores are shaped as, if not as a row."""
     order: tuple[int, ...] | None = None
     """Which of the network's outputs stands at each place, if models order them otherwise."""
+    classes: int | None = None
+    """How many it has, if that is not one for each output; 0 if that cannot be seen."""
 
     def arranged(self, outputs: Tensor) -> Tensor:
         """The network's (N, values) outputs, as the model's."""

@@ -14,6 +14,7 @@ from deepxplore_py.data.text import count
 from deepxplore_py.errors import UsageError
 from deepxplore_py.messages import printable
 from deepxplore_py.models import ModelSource, load_models
+from deepxplore_py.models.loading.align import framed
 from deepxplore_py.modes import standard_modes
 from deepxplore_py.pipeline import corpus
 from deepxplore_py.pipeline.gate import Gate
@@ -102,10 +103,13 @@ def check(
         key: options[key] for key in ("size", "classes", "label_column", "space") if key in options
     }
     data = load_data(seeds, count=options.get("num_seeds"), seed=settings.seed, **reading)
-    constraints = load_constraints(options["constraints"], data)
-    _require_freedom(constraints, data)
     device, values = options["device"], settings.tolerance is not None
     models = load_models(sources, data, task=options.get("task"), regression=values, device=device)
+    models, data = framed(
+        models, replace(data, source=None) if isinstance(seeds, Dataset) else data
+    )
+    constraints = load_constraints(options["constraints"], data)
+    _require_freedom(constraints, data)
 
     entries = corpus.load(stored_in, data.space)
     rows = _rows(entries, data)

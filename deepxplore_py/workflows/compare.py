@@ -39,7 +39,9 @@ def compare(
     constraints: ConstraintSource | Sequence[ConstraintSource] = (),
     task: TaskSource | None = None,
     num_seeds: int | None = None,
-    min_gap: float = Settings.min_gap,
+    min_gap: float | None = None,
+    confidence: float | None = None,
+    area: float | None = None,
     tolerance: float | None = None,
     seed: int = 0,
     device: str = "cpu",
@@ -80,7 +82,9 @@ def compare(
         constraints=constraints,
         task=task,
         num_seeds=num_seeds,
-        settings=Settings(min_gap=min_gap, tolerance=tolerance, seed=seed),
+        settings=Settings(
+            min_gap=min_gap, confidence=confidence, area=area, tolerance=tolerance, seed=seed
+        ),
         certify="none",
         device=device,
         time_limit=parse_duration(time_limit),

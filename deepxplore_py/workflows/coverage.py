@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -32,6 +32,7 @@ from deepxplore_py.models import (
     check_models,
     load_models,
 )
+from deepxplore_py.models.loading.align import framed
 from deepxplore_py.modes import standard_modes
 from deepxplore_py.pipeline.prepare import loading_notes
 
@@ -92,10 +93,14 @@ def measure_coverage(
     """
     _check_criterion(criterion, has_profile=profile is not None)
     data = load_data(inputs, size=size, classes=classes, label_column=label_column, space=space)
+    loaded = load_models(models, data, task=task, regression=regression, device=device)
+    loaded, data = framed(
+        loaded, replace(data, source=None) if isinstance(inputs, Dataset) else data
+    )
     usual = None
     if profile is not None and criterion in _PROFILED:
         usual = _load_profile(profile, data, label_column, space)
-    loaded = load_models(models, data, task=task, regression=regression, device=device)
+        usual = usual if isinstance(profile, Dataset) else framed(loaded, usual)[1]
     whiteboxes = [_with_neurons(model) for model in loaded]
     tell(loading_notes(loaded, data))
     if check:

@@ -41,7 +41,9 @@ def generate(
     space: str | None = None,
     strategy: Literal["guided", "paper", "random"] = Settings.strategy,
     effort: Literal["default", "thorough"] = Settings.effort,
-    min_gap: float = Settings.min_gap,
+    min_gap: float | None = None,
+    confidence: float | None = None,
+    area: float | None = None,
     tolerance: float | None = None,
     opposite_signs: bool = False,
     lambda1: float | None = None,
@@ -60,8 +62,8 @@ def generate(
         seeds: A folder of images, a data file, an array, or (x, y).
         out: The run folder to write. It must be new or empty, unless `resume` is set.
         constraints: Such as "lighting:max=0.3", TOML files, or your own.
-        task: "classify", "regress", "multilabel", "embed" or your own `Task`. By default it is
-            told from the models and the labels.
+        task: "classify", "regress", "multilabel", "embed", "detect", "segment" or your own `Task`.
+            By default it is told from the models and the labels.
         num_seeds: Search a class-balanced sample of this many.
         time_limit: Stop after about this long, in seconds or as "5m". `resume` goes on from there.
         workers: Search in this many one-thread processes.

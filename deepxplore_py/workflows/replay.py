@@ -111,7 +111,7 @@ def _require_outputs(run: Run, model: Model, sample: Dataset) -> None:
     if not (unit := model.task.same_outputs):
         return
     if (count := run.manifest.models[0].outputs) is not None:
-        fits = model.outputs == count
+        fits = model.outputs == count or 0 in (model.outputs, count)
     else:  # Format 1 did not count them, but its answers must be ones that these models can give.
         scores = torch.eye(model.outputs)
         own = model.task.answers(scores)

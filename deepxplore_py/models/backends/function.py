@@ -12,7 +12,7 @@ from deepxplore_py.data.matching import find_columns
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models import columns
 from deepxplore_py.models.backends import estimators
-from deepxplore_py.models.runtime import Runtime, as_rows, named, pick, reason
+from deepxplore_py.models.runtime import Runtime, as_rows, is_box_lists, named, pick, reason
 from deepxplore_py.spaces import Preprocess, Space
 
 
@@ -96,6 +96,8 @@ class FunctionRuntime(Runtime):
         # Always a copy, because the function may change its argument.
         x = x.clone(memory_format=torch.contiguous_format)
         result = self._function(self._form(x))
+        if is_box_lists(result):
+            result = named(result)
         if isinstance(result, list) and len(result) == len(x) and np.ndim(result[0]) < 2:
             result = np.array(result)
         parts = named(result) or {"0": result}

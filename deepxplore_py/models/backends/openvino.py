@@ -13,7 +13,7 @@ from torch import Tensor
 
 from deepxplore_py.errors import ModelError, require
 from deepxplore_py.models.backends.tokens import refuse_token_ids
-from deepxplore_py.models.runtime import Runtime, as_rows, in_fixed_batches, stored
+from deepxplore_py.models.runtime import Runtime, as_rows, in_fixed_batches, pick, stored
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.spaces import Preprocess
 
@@ -81,7 +81,7 @@ class OpenVinoRuntime(Runtime):
 
     def run(self, x: Tensor) -> Tensor:
         def answer(batch: Tensor) -> list[Tensor]:
-            return [as_rows(self.outputs(batch)[self.head or self._names[0]], len(batch))]
+            return [as_rows(pick(self.outputs(batch), self.head), len(batch))]
 
         return in_fixed_batches(answer, x, self.batch or len(x))[0]
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from deepxplore_py.data import Dataset
 from deepxplore_py.data.text import listing
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models.adapter import Adapter
+from deepxplore_py.models.base import Model
 from deepxplore_py.models.loading import factories
 from deepxplore_py.models.spec import ModelSpec
-from deepxplore_py.tasks import Detected, Task, detect, task_named
+from deepxplore_py.tasks import Detected, Task, recognise, task_named
 
 TaskSource = str | Task | type[Task]
 """A task's name, `file.py:Name`, or the task itself."""
@@ -31,11 +33,30 @@ def align(
     models: Sequence[Adapter], data: Dataset, task: Task | None, *, values: bool
 ) -> list[Adapter]:
     detected: Detected | None = None
+    models = [_in_space(model, data) for model in models]
     if task is None:
-        detected = detect([model.evidence for model in models], data, values=values)
+        detected = recognise([model.evidence for model in models], data, values=values)
         task = task_named(detected.task)
     first = next((model for model in models if model.evidence.class_names), models[0])
     return [_read(model, task, detected, first) for model in models]
+
+
+def framed(models: Sequence[Model], data: Dataset) -> tuple[list[Model], Dataset]:
+    """The data as the models' task needs it, and the models ready for that."""
+    task, detected = models[0].task, models[0].detected
+    whole = task.framed(data, [model.preprocess for model in models])
+    if whole is data:
+        return list(models), data
+    adapters = [replace(cast(Adapter, model), space=whole.space) for model in models]
+    return [
+        replace(m, detected=detected) for m in align(adapters, whole, task, values=False)
+    ], whole
+
+
+def _in_space(model: Adapter, data: Dataset) -> Adapter:
+    return replace(
+        model, evidence=replace(model.evidence, window=data.space.window(model.preprocess))
+    )
 
 
 def _read(model: Adapter, task: Task, detected: Detected | None, first: Adapter) -> Adapter:
@@ -49,7 +70,8 @@ def _read(model: Adapter, task: Task, detected: Detected | None, first: Adapter)
         reading, names = replace(reading, order=order), first.evidence.class_names
         note = f"{model.name} lists its classes in another order, so they are matched by name."
         notes = tuple(dict.fromkeys([*notes, note]))
-    outputs = reading.arranged(model.evidence.outputs).shape[1]
+    width = reading.arranged(model.evidence.outputs).shape[1]
+    outputs = width if reading.classes is None else reading.classes
     return replace(
         model,
         task=task,

@@ -18,6 +18,7 @@ from deepxplore_py.data import Dataset
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models.adapter import Adapter
 from deepxplore_py.models.base import Model
+from deepxplore_py.models.loading.probe import PROBES
 from deepxplore_py.models.spec import format_options
 from deepxplore_py.spaces import units
 from deepxplore_py.spaces.base import PLAIN
@@ -26,8 +27,6 @@ from deepxplore_py.tasks import Task
 
 GLANCE = 32
 """Inputs that settle the usual case, in which all is well."""
-GOOD = 0.8
-"""Skill, from 0 at chance to 1, above which no other settings are tried."""
 GAIN = 0.15
 """The least skill that matters."""
 SIGNIFICANCE = 1e-3
@@ -40,7 +39,7 @@ _GUESSING = (
 
 def check_outputs(models: Sequence[Model]) -> None:
     """Raise `ModelError` if the models' answers cannot be compared."""
-    if models[0].task.same_outputs and len({model.outputs for model in models}) > 1:
+    if models[0].task.same_outputs and len({model.outputs for model in models} - {0}) > 1:
         counts = ", ".join(f"{model.name} has {model.outputs}" for model in models)
         raise ModelError(
             f"The models have different numbers of {models[0].task.same_outputs}: {counts}. "
@@ -51,7 +50,7 @@ def check_outputs(models: Sequence[Model]) -> None:
 def check_models(models: Sequence[Model], data: Dataset) -> None:
     """Raise `ModelError` if the models cannot be compared, or do not suit the data as set up."""
     check_outputs(models)
-    if len({model.outputs for model in models}) > 1:
+    if len({model.outputs for model in models} - {0}) > 1:
         return
     order = np.random.default_rng(0).permutation(len(data))
     thorough = 256 if data.space.size < 50_000 else 64
@@ -88,11 +87,15 @@ class _Trial:
         if len(self.x) < 2:
             return True
         truth = self.answers[0] if self.truth is None else self.truth
-        skilled = all(self.task.skill(answers, truth) >= GOOD for answers in self.answers)
+        skilled = all(
+            self.task.skill(answers, truth) >= self.task.good_skill for answers in self.answers
+        )
         collapsed = self.truth is None and any(map(self.task.is_collapsed, self.scores))
         return skilled and not collapsed
 
     def faults(self) -> list[str]:
+        if blind := list(self._blind_models()):
+            return blind
         if self.truth is None:
             return list(self._deaf_models()) or list(self._disagreements())
         return list(self._inaccuracies(self.truth)) or list(self._deaf_models())
@@ -124,6 +127,15 @@ class _Trial:
         elif self.task.is_guessing(self.scores[b], answers[a]):
             yield f"{opening}, {_GUESSING}, and that both number their classes alike."
 
+    def _blind_models(self) -> Iterator[str]:
+        """Models that find nothing anywhere, and would agree on that."""
+        for model, scores in zip(self.models, self.scores, strict=True):
+            tried = self._tried(model, slice(PROBES)) if self.task.is_blank(scores) else ()
+            for text, _, others in tried:
+                if 2 * sum(map(self.task.is_blank, others.split(1))) <= len(others):
+                    yield f"{model.name} finds nothing in any seed, but does with {text}. Set that."
+                    break
+
     def _deaf_models(self) -> Iterator[str]:
         """Models whose inputs are scaled so far down that all look the same to them."""
         for model, scores in zip(self.models, self.scores, strict=True):
@@ -152,7 +164,7 @@ class _Trial:
         """The likeliest settings among those that do best, if they do significantly better."""
         task = self.task
         skill, errors = task.skill(answers, truth), task.errors(answers, truth)
-        if skill >= GOOD or (errors > 0).sum() < -math.log2(SIGNIFICANCE):
+        if skill >= task.good_skill or (errors > 0).sum() < -math.log2(SIGNIFICANCE):
             return None
         # Only settings that mend many of the worst mistakes are worth a full trial.
         worst = errors.argsort(descending=True, stable=True)[: min(16, int((errors > 0).sum()))]

@@ -125,4 +125,5 @@ def form_of(spec: ModelSpec) -> Form:
 def runs_code(model: str | ModelSpec) -> bool:
     """Whether loading a MODEL could run code that it names. Nothing is loaded to find out."""
     spec = (ModelSpec.parse(model) if isinstance(model, str) else model).resolved()
-    return next((form.runs_code for form in FORMS if form.matches(spec)), True)
+    own = next((form.runs_code for form in FORMS if form.matches(spec)), True)
+    return own or spec.decoder_code is not None

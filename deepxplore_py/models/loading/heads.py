@@ -7,6 +7,7 @@ from torch import Tensor
 
 from deepxplore_py.data import Dataset
 from deepxplore_py.errors import ModelError
+from deepxplore_py.models.runtime import ALL
 
 Heads = Mapping[str, Tensor]
 """A model's outputs on the probes, by name, in the order that it declares them."""
@@ -28,11 +29,12 @@ def choose_heads(
     chosen: dict[int, tuple[str, str | None]] = {}
     for i, wanted in enumerate(asked):
         if wanted is not None:
-            chosen[i] = _given(names[i], models[i], wanted)
+            chosen[i] = (ALL if wanted == ALL else given_head(names[i], models[i], wanted)), None
         elif len(scores[i]) == 1:
             chosen[i] = next(iter(scores[i])), None
     for i in [*range(len(models))] * 2:  # A later model may settle an earlier one.
-        matches = (_match(scores[i], names[j], h, models[j][h]) for j, (h, _) in chosen.items())
+        known = ((j, head) for j, (head, _) in chosen.items() if head != ALL)
+        matches = (_match(scores[i], names[j], head, models[j][head]) for j, head in known)
         if i not in chosen and (found := next(filter(None, matches), _evident(scores[i], data))):
             chosen[i] = found
     for i in sorted(set(range(len(models))) - chosen.keys()):
@@ -43,7 +45,7 @@ def choose_heads(
     return [chosen[i] for i in range(len(models))]
 
 
-def _given(name: str, heads: Heads, asked: str) -> tuple[str, None]:
+def given_head(name: str, heads: Heads, asked: str) -> str:
     # Where outputs are called by their positions, a missing one was None, or not an array.
     numbered = {str(i): head for i, head in enumerate(heads) if not head.isdecimal()}
     head = asked if asked in heads else numbered.get(asked)
@@ -52,7 +54,7 @@ def _given(name: str, heads: Heads, asked: str) -> tuple[str, None]:
             f"{name} has no output {asked} with numbers for each input. "
             f"Its outputs are: {_listing(heads)}."
         )
-    return head, None
+    return head
 
 
 def _match(heads: Heads, model: str, head: str, values: Tensor) -> tuple[str, str] | None:
@@ -78,6 +80,8 @@ def _error(a: Tensor, b: Tensor) -> float:
 def _evident(heads: Heads, data: Dataset) -> tuple[str, str] | None:
     if "logits" in heads:
         return "logits", "it is named so"
+    if heads.keys() == {"out", "aux"}:
+        return "out", "the other only helps torchvision's segmenters to train"
     if heads.keys() == {"last_hidden_state", "pooler_output"}:
         return "pooler_output", "it is the embedding of the whole input"
     if data.y is None or data.y.ndim > 1 or data.y.dtype.kind == "f":

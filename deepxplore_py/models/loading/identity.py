@@ -27,6 +27,8 @@ def hash_model(spec: ModelSpec, runtime: Runtime) -> str | None:
         weights = runtime.digest()
     # The spec names the scaler, but another fit under that name is another model.
     others = [*([_hash_files(spec.scaler)] if spec.scaler else []), *_code(spec)]
+    if spec.decoder_code or callable(spec.decode):
+        others += _code(ModelSpec(spec.decode))
     return _hash_hashes([weights or "", *others]) if others else weights
 
 

@@ -14,16 +14,17 @@ from deepxplore_py.errors import DeepXploreError, ModelError, UsageError
 from deepxplore_py.models.adapter import Adapter, WhiteboxAdapter
 from deepxplore_py.models.base import Model, ModelInfo, Whitebox
 from deepxplore_py.models.loading.align import TaskSource, align, load_task
-from deepxplore_py.models.loading.arrange import arrange
 from deepxplore_py.models.loading.forms import form_of
 from deepxplore_py.models.loading.heads import choose_heads
 from deepxplore_py.models.loading.identity import hash_model
 from deepxplore_py.models.loading.live import runtime_of
 from deepxplore_py.models.loading.names import unique_names
+from deepxplore_py.models.loading.places import Opener
 from deepxplore_py.models.loading.probe import Opened, adapt, probes
-from deepxplore_py.models.runtime import FAILURES, reason
+from deepxplore_py.models.runtime import ALL, FAILURES, reason
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.modes import exact_cuda, standard_modes
+from deepxplore_py.tasks import Regress, Task
 
 ModelSource: TypeAlias = str | os.PathLike[str] | ModelSpec | Model | Callable[..., Any]
 """A MODEL string, a path, a live model or function, a `ModelSpec`, or a loaded `Model`."""
@@ -50,25 +51,30 @@ def load_models(
     device = usable_device(device)
     specs = [source if isinstance(source, Adapter) else _as_spec(source) for source in listed]
     names = unique_names(specs)
-    with torch.no_grad(), exact_cuda() if device.type == "cuda" else nullcontext():
-        models = _adapted(specs, names, data, probes(data, device))
-    given = None if task is None else load_task(task)
     named = (spec.task for spec in specs if isinstance(spec, Adapter) and not spec.detected)
-    return [*align(models, data, given or next(named, None), values=regression)]
+    given = next(named, None) if task is None else load_task(task)
+    expected = given or (Regress() if regression else None)
+    with torch.no_grad(), exact_cuda() if device.type == "cuda" else nullcontext():
+        models = _adapted(specs, names, data, probes(data, device), expected)
+    return [*align(models, data, given, values=regression)]
 
 
 def _adapted(
-    specs: Sequence[ModelSpec | Adapter], names: Sequence[str], data: Dataset, x: Tensor
+    specs: Sequence[ModelSpec | Adapter],
+    names: Sequence[str],
+    data: Dataset,
+    x: Tensor,
+    task: Task | None,
 ) -> list[Adapter]:
     opened = [
-        spec if isinstance(spec, Adapter) else _open(spec, name, data, x)
+        spec if isinstance(spec, Adapter) else _open(spec, name, data, x, task)
         for spec, name in zip(specs, names, strict=True)
     ]
     heads = [
         each.heads if isinstance(each, Opened) else {str(each.runtime.head): each.evidence.outputs}
         for each in opened
     ]
-    asked = [each.spec.head if isinstance(each, Opened) else None for each in opened]
+    asked = [_asked(each, task) if isinstance(each, Opened) else None for each in opened]
     models = []
     for each, name, (head, why) in zip(
         opened, names, choose_heads(names, heads, asked, data), strict=True
@@ -84,6 +90,11 @@ def _adapted(
             model.notes += (f"Of {name}'s outputs, only {head} is tested: {why}. See head=.",)
         models.append(model)
     return models
+
+
+def _asked(opened: Opened, task: Task | None) -> str | None:
+    decodes = opened.decoder or (task and task.decodes)
+    return opened.spec.head or (ALL if decodes and len(opened.heads) > 1 else None)
 
 
 def with_network(model: Whitebox, network: Any) -> Whitebox:
@@ -114,21 +125,30 @@ def _as_spec(source: Any) -> ModelSpec:
     return (source if isinstance(source, ModelSpec) else ModelSpec(source)).resolved()
 
 
-def _open(spec: ModelSpec, name: str, data: Dataset, x: Tensor) -> Opened:
+def _open(spec: ModelSpec, name: str, data: Dataset, x: Tensor, task: Task | None) -> Opened:
     with _explaining(spec, name):
         form = form_of(spec)
         with torch.enable_grad():  # A factory may train its model.
             runtime = form.load(spec, x.device)
         runtime.bind(data.space)
-        preprocess, heads = arrange(runtime, spec, data.space, x)
+        opener = Opener(runtime, spec, data.space, x, task)
+        (preprocess, heads), decoder = opener.open()
     info = ModelInfo(
         name=name,
-        spec=str(spec) if isinstance(spec.source, str) else None,
+        spec=str(spec) if isinstance(spec.source, str) and not callable(spec.decode) else None,
         sha256=None,
         runtime=runtime.name,
-        runs_code=form.runs_code,
+        runs_code=form.runs_code or spec.decoder_code is not None,
     )
-    return Opened(runtime=runtime, spec=spec, info=info, preprocess=preprocess, heads=heads)
+    return Opened(
+        runtime=runtime,
+        spec=spec,
+        info=info,
+        preprocess=preprocess,
+        heads=heads,
+        decoder=decoder,
+        notes=opener.note(name),
+    )
 
 
 @contextmanager

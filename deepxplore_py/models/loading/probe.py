@@ -11,10 +11,11 @@ from deepxplore_py.data import Dataset
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models.adapter import Adapter, WhiteboxAdapter
 from deepxplore_py.models.base import ModelInfo
-from deepxplore_py.models.runtime import Runtime, agree, drift, reason
+from deepxplore_py.models.runtime import ALL, Runtime, agree, drift, reason
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.spaces import Preprocess, Space, units
 from deepxplore_py.tasks import Evidence, Reading, Regress
+from deepxplore_py.tasks.decoders import Decoder
 
 PROBES = 8
 CACHE_FLOATS = 2_600_000
@@ -43,12 +44,15 @@ class Opened:
     preprocess: Preprocess
     heads: dict[str, Tensor]
     """Each output on each probe alone."""
+    decoder: Decoder | None = None
+    notes: tuple[str, ...] = ()
 
 
 def adapt(opened: Opened, head: str, space: Space, x: Tensor) -> Adapter:
     """A model of one head. Until it is given a task, its outputs are plain values."""
-    runtime, name, notes = opened.runtime, opened.info.name, []
-    alone = opened.heads[head].reshape(len(x), -1).float().to(x.device)
+    runtime, name, notes = opened.runtime, opened.info.name, [*opened.notes]
+    parts = [own for key, own in opened.heads.items() if head in (key, ALL) and own.numel()]
+    alone = torch.cat([part.reshape(len(x), -1).float() for part in parts], 1).to(x.device)
     # A logit of -inf is a class that is ruled out.
     answered = alone.amax(1).isfinite().nonzero()[:, 0]
     if not len(answered):
@@ -59,6 +63,7 @@ def adapt(opened: Opened, head: str, space: Space, x: Tensor) -> Adapter:
     rows = answered[torch.arange(len(x)) % len(answered)]
     x, alone, runtime.head = opened.preprocess(x[rows]), alone[rows].nan_to_num(neginf=-1e30), head
     runtime.fit(x)
+    notes += [f"{name}'s {note}." for note in runtime.notes]
     outputs, again = (runtime.run(x).to(x.device).nan_to_num(neginf=-1e30) for _ in range(2))
     if not agree(again, outputs, 1e-5):
         raise ModelError(
@@ -82,7 +87,9 @@ def adapt(opened: Opened, head: str, space: Space, x: Tensor) -> Adapter:
         "evidence": Evidence(
             model=name,
             outputs=alone.cpu(),
-            shape=tuple(opened.heads[head].shape[1:]),
+            shape=tuple((parts[0] if len(parts) == 1 else alone).shape[1:]),
+            parts=tuple(tuple(part.shape[1:]) for part in parts),
+            decoder=opened.decoder,
             ending=tracer.ending if tracer else None,
             transparent=bool(tracer and tracer.layers),
             step=runtime.step,

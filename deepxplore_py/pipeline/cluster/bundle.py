@@ -74,6 +74,8 @@ def under(folder: Path, path: PurePath) -> Path:
 
 def _files(spec: ModelSpec) -> Iterator[Path]:
     roots = [path for path in spec.options.values() if isinstance(path, Path)]
+    if spec.decoder_code:
+        yield from _files(ModelSpec(spec.decode))
     if spec.factory:
         where = spec.factory[0]
         yield from _own_modules(Path(where).parent if where.endswith(".py") else Path.cwd())

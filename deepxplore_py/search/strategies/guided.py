@@ -138,7 +138,7 @@ def _simplify(search: Search) -> None:
         if offer is None or not len(offer[0]):
             return
         rows, edits = rows[offer[0]], offer[1]
-        kept = where(search.task.splits(search.judge(rows, edits.x)[1]))
+        kept = where(search.task.splits(search.judge(rows, edits)[1]))
         rows, edits = rows[kept], edits[kept]
         search.keep(rows, edits, cost=(edits.x != search.seeds.x[rows]).flatten(1).sum(1))
         rows = rows.unique()

@@ -89,7 +89,7 @@ def _try(search: Search, family: Family, rows: Tensor, levels: Tensor) -> tuple[
     size = batch_size(search.seeds.x[0].numel(), 2**22)
     for part, part_levels in zip(rows.split(size), levels.split(size), strict=True):
         edits = family.at(search.seeds.x[part], part_levels)
-        scores, gap = search.judge(part, edits.x)
+        scores, gap = search.judge(part, edits)
         smaller = ~search.found[part] | (part_levels.abs() < search.best.params[part, 0].abs())
         kept = where(search.task.splits(gap) & smaller)
         search.keep(part[kept], edits[kept], cost=part_levels[kept].abs())

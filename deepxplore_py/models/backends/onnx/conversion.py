@@ -13,10 +13,10 @@ from deepxplore_py.models.backends.onnx.handlers import HANDLERS
 from deepxplore_py.models.backends.onnx.proto import onnx, parts, tensors
 
 
-def to_torch(model: Any, output: str) -> nn.Module:
-    """A module that returns one of the model's outputs."""
+def to_torch(model: Any, *outputs: str) -> nn.Module:
+    """A module that returns some of the model's outputs."""
     with warnings.catch_warnings(action="ignore"):
-        module = _builder(_with_plain_names(model, output)).build()
+        module = _builder(_with_plain_names(model, *outputs)).build()
     # A sigmoid that has become part of a SiLU would count as a layer of its own.
     module.graph.eliminate_dead_code(is_impure_node=lambda node: "merged" not in node.meta)
     module.recompile()
@@ -35,10 +35,10 @@ def _builder(model: Any) -> Any:
     return Builder(model)
 
 
-def _with_plain_names(model: Any, output: str) -> Any:
-    """A copy with one output and names of ours, since the conversion writes them into code."""
+def _with_plain_names(model: Any, *outputs: str) -> Any:
+    """A copy with those outputs and names of ours, since the conversion writes them into code."""
     model = copy.deepcopy(model)
-    for tensor in [tensor for tensor in model.graph.output if tensor.name != output]:
+    for tensor in [tensor for tensor in model.graph.output if tensor.name not in outputs]:
         model.graph.output.remove(tensor)
     names: dict[str, str] = defaultdict(lambda: f"v{len(names)}", {"": ""})
     for part in parts(model, onnx.ValueInfoProto) + tensors(model):

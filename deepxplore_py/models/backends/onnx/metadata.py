@@ -66,6 +66,25 @@ def task_of(model: Any, output: str) -> str | None:
     return "regress" if node.op_type in _REGRESSORS and transforms <= {b"NONE"} else None
 
 
+def is_of_places(model: Any) -> bool:
+    """Whether the classes that it names are those of boxes or pixels, and not of columns."""
+    return any(len(output.type.tensor_type.shape.dim) > 2 for output in model.graph.output)
+
+
+def list_axes(model: Any) -> dict[str, int]:
+    """For each output that is as long as suppression leaves it, the axis that varies."""
+    if not any(node.op_type == "NonMaxSuppression" for node in model.graph.node):
+        return {}
+    batch, axes = model.graph.input[0].type.tensor_type.shape.dim[0].dim_param, {}
+    for output in model.graph.output:
+        dims = enumerate(output.type.tensor_type.shape.dim)
+        if free := [
+            i for i, d in dims if not d.dim_value and (i or d.dim_param != batch or not batch)
+        ]:
+            axes[output.name] = free[0]
+    return axes
+
+
 def names_of(classes: Classes) -> tuple[str, ...]:
     """In the order of `column_order`. Numbers that only count the columns are no names."""
     listed = [classes[column] for column in column_order(classes)]

@@ -18,7 +18,17 @@ from deepxplore_py.models.backends.onnx.inputs import Inputs
 from deepxplore_py.models.backends.onnx.proto import onnx, tensors
 from deepxplore_py.models.backends.tokens import refuse_token_ids
 from deepxplore_py.models.backends.torch.runtime import TorchRuntime, twin_tracer
-from deepxplore_py.models.runtime import Runtime, Tracer, agree, as_rows, in_fixed_batches, padded
+from deepxplore_py.models.runtime import (
+    ALL,
+    Runtime,
+    Tracer,
+    agree,
+    as_list,
+    as_rows,
+    in_fixed_batches,
+    padded,
+    pick,
+)
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.spaces import Preprocess, Space
 
@@ -47,7 +57,6 @@ class OnnxRuntime(Runtime):
     name = f"onnxruntime {onnxruntime.__version__}"
     preprocess = Preprocess(layout="nchw")
     inside = f"{__package__}.intermediates"
-    notes: tuple[str, ...] = ()
 
     def __init__(self, model: Any, *, head_is_given: bool = False) -> None:
         self.model, self._head_is_given = model, head_is_given
@@ -56,7 +65,8 @@ class OnnxRuntime(Runtime):
         for tensor in self._session.get_inputs():
             refuse_token_ids(tensor.name, tensor.shape[1:], graph)
         self.inputs = Inputs(model, self._session)
-        self.batch = self._session_batch = self.inputs.batch
+        self._lists = metadata.list_axes(model)
+        self.batch = self._session_batch = self.inputs.batch or (1 if self._lists else None)
         self._label = metadata.label_of(model)
         self._classes = {o.name: metadata.classes_of(model, o.name) for o in model.graph.output}
         self._columns: dict[str, list[int]] = {}
@@ -81,11 +91,12 @@ class OnnxRuntime(Runtime):
             self._session_batch = self._session_batch or 1
         self._follow_label(x)
         expected = self.run(x)
-        classes = self._classes[str(self.head)]
-        if len(classes) == max(expected.shape[1], 2) and self.head != self._label:
+        classes = self._classes[self._tested[0]]
+        fits = len(classes) == max(expected.shape[1], 2) or metadata.is_of_places(self.model)
+        if fits and self.head != self._label:
             self.class_names = metadata.names_of(classes) or self.class_names
         self.task = metadata.task_of(self.model, str(self.head))
-        if self._session_batch:
+        if self._session_batch and not self._lists:
             with suppress(Exception):
                 freed = _session(
                     _with_free_batch(self.model, self.inputs.names, self._session_batch)
@@ -99,8 +110,12 @@ class OnnxRuntime(Runtime):
         return in_fixed_batches(lambda b: [self._call(self._session, b)], x, self._session_batch)[0]
 
     def _call(self, session: Any, x: Tensor) -> Tensor:
-        (outputs,) = session.run([self.head], self.inputs.feed(x))
-        return as_rows(self._numbers(str(self.head), outputs), len(x))
+        results = zip(self._tested, session.run(self._tested, self.inputs.feed(x)), strict=True)
+        return as_rows(pick({n: self._numbers(n, r) for n, r in results}, self.head), len(x))
+
+    @property
+    def _tested(self) -> list[str]:
+        return [*self._classes] if self.head == ALL else [self.head or next(iter(self._classes))]
 
     def _numbers(self, name: str, result: Any) -> Tensor:
         """Text has no values, but keeps its place among the outputs."""
@@ -109,13 +124,15 @@ class OnnxRuntime(Runtime):
             result = [[row[key] for key in self._classes[name] or row] for row in result]
         if (array := np.asarray(result)).dtype.kind not in "fiub":
             return torch.empty(0)
+        if (axis := self._lists.get(name)) is not None:
+            return as_list(array, axis) if axis else as_list(array, 0)[None]
         order = self._columns.get(name)
         fits = order and name != self._label and array.shape[-1:] == (len(order),)
         return torch.from_numpy(array[..., order] if fits else array)
 
     def _follow_label(self, x: Tensor) -> None:
         """Hold the scores against the file's own label, which is what its users go by."""
-        if self._label is None or self.head in (None, self._label):
+        if self._label is None or self.head in (None, ALL, self._label):
             return
         head, size = str(self.head), self.batch or 1
         batches = padded(x, size).split(size)
@@ -149,10 +166,14 @@ class OnnxRuntime(Runtime):
             return None
         if self.head in self._columns:  # A proof of its graph would miss that they are moved.
             return None
-        module = to_torch(self.model, str(self.head))
+        if self._lists:
+            raise ValueError("it suppresses its own boxes")
+        module = to_torch(self.model, *self._tested)
         # Without a batch size it tries a free one, and then 1.
         batch = None if self.batch == 1 else self.batch
-        return twin_tracer(TorchRuntime(module, x.device, batch), self, x)
+        twin = TorchRuntime(module, x.device, batch)
+        twin.head = ALL if self.head == ALL else None
+        return twin_tracer(twin, self, x)
 
     def digest(self) -> str:
         return hashlib.sha256(self.model.SerializeToString()).hexdigest()

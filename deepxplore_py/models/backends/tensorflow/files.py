@@ -160,6 +160,6 @@ class SavedModelRuntime(TensorFlowRuntime):
         def call(x: Any) -> Any:
             inputs = {function.inputs[0].name: cast(x, self._tensor.dtype)}
             outputs = tf.graph_util.import_graph_def(graph, inputs, names)
-            return tf.nest.pack_sequence_as(self._signature.structured_outputs, outputs)
+            return in_order(tf.nest.pack_sequence_as(self._signature.structured_outputs, outputs))
 
         return TensorFlowRuntime(self.network, call, self.batch)

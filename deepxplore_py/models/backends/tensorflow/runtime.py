@@ -72,7 +72,7 @@ class TensorFlowRuntime(Runtime):
 
     def forward(self, x: Any) -> Any:
         def once(batch: Any) -> Any:
-            return tf.cast(pick(self.call(batch), self.head), tf.float32)
+            return tf.cast(pick(self.call(batch), self.head, _in_a_row), tf.float32)
 
         if self.batch is None:
             return once(x)
@@ -242,6 +242,13 @@ class TensorFlowTracer(Tracer):
         except BaseException as error:  # Raised here, it would come out as one of TensorFlow's.
             self._failure = error
         return [np.zeros_like(array) for array in arrays]
+
+
+def _in_a_row(parts: list[Any]) -> Any:
+    rows = (
+        tf.reshape(part, [tf.shape(part)[0], part.shape[1:].num_elements() or -1]) for part in parts
+    )
+    return tf.concat([tf.cast(row, tf.float32) for row in rows], 1)
 
 
 def _pool(layer: Any, axis: int) -> list[Any]:

@@ -14,7 +14,7 @@ from deepxplore_py.errors import ModelError, require
 from deepxplore_py.models.backends.banners import without_banners
 from deepxplore_py.models.backends.signatures import in_order
 from deepxplore_py.models.backends.tokens import refuse_token_ids
-from deepxplore_py.models.runtime import Runtime, as_rows, padded, stored
+from deepxplore_py.models.runtime import ALL, Runtime, as_rows, padded, pick, stored
 from deepxplore_py.models.spec import ModelSpec
 
 _SMALL_INPUT = 20_000
@@ -67,15 +67,17 @@ class LiteRuntime(Runtime):
         return {name: self._read(output) for name, output in self._outputs.items()}
 
     def fit(self, x: Tensor) -> None:
-        self._output = self._outputs[self.head or next(iter(self._outputs))]
-        self.step = self._output["quantization"][0]
+        names = self._outputs if self.head == ALL else [self.head or next(iter(self._outputs))]
+        self._tested = {name: self._outputs[name] for name in names}
+        self.step = max(output["quantization"][0] for output in self._tested.values())
         self._allocate(x)
 
     def run(self, x: Tensor) -> Tensor:
         inputs, parts = self._quantised(padded(x, self._batch)), []
         for batch in inputs.reshape(-1, self._batch, *x.shape[1:]):
             self._invoke(batch)
-            parts.append(as_rows(self._read(self._output), self._batch))
+            outputs = {name: self._read(output) for name, output in self._tested.items()}
+            parts.append(as_rows(pick(outputs, self.head), self._batch))
         return torch.cat(parts)[: len(x)]
 
     def _use_xnnpack(self, xnnpack: bool) -> None:

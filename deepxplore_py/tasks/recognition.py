@@ -10,15 +10,21 @@ from torch.nn import functional
 
 from deepxplore_py.data import Dataset
 from deepxplore_py.tasks.reading import Evidence
+from deepxplore_py.tasks.segment.reading import form_of, grid_of
 
 FEW = 20
 """Up to this many raw outputs are too few for an embedding, or to tell logits by their look."""
+FINE = 4
+"""A map whose places stand for more pixels than this along a side may well hold features."""
 _CHOICES = {
     "classify": "--task classify, if they score classes of which one is right",
     "multilabel": "--task multilabel, if they score labels that each hold or not",
     "embed": "--task embed, if they are an embedding",
     "regress": "--tolerance X, if they are values that may be X apart",
+    "detect": "--task detect, if they are boxes",
+    "segment": "--task segment, if they score the classes of each pixel",
 }
+_OF_ROWS = ("classify", "multilabel", "embed", "regress")
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Detected:
         return f"Cannot tell what the outputs mean: {self.reason}. Give one of:{''.join(lines)}"
 
 
-def detect(models: Sequence[Evidence], data: Dataset, *, values: bool = False) -> Detected:
+def recognise(models: Sequence[Evidence], data: Dataset, *, values: bool = False) -> Detected:
     """With `values`, the user has said that outputs are measured by distance."""
     declared = {each.task: each.model for each in models if each.task}
     if values and "embed" not in declared:
@@ -47,7 +53,30 @@ def detect(models: Sequence[Evidence], data: Dataset, *, values: bool = False) -
         return Detected("classify", claims, tuple(declared))
     for task, name in declared.items():
         return Detected(task, f"the metadata of {name} says so")
-    return _by_form(models) or _by_labels(models, data) or _by_look(models)
+    return (
+        _by_layout(models, data) or _by_form(models) or _by_labels(models, data) or _by_look(models)
+    )
+
+
+def _by_layout(models: Sequence[Evidence], data: Dataset) -> Detected | None:
+    """Outputs that lie at places in an image."""
+    for each in models:
+        if each.decoder:
+            return Detected("detect", f"{each.model} gives boxes, by {each.decoder.layout.name}")
+    maps = [(each, grid) for each in models if (grid := grid_of(each))]
+    for each, grid in maps:
+        assert each.window
+        form, fine = form_of(each, grid), each.window.size[0] <= FINE * grid.size[0]
+        # Whatever restores or redraws an image gives as many channels as that has.
+        redrawn = grid.channels == data.shape[0] and not (
+            grid.channels > 1 and form == "probabilities"
+        )
+        if not redrawn and (form in ("labels", "probabilities") or (grid.channels > 1 and fine)):
+            return Detected("segment", f"{each.model} gives {form} for each pixel")
+    for each, _ in maps:
+        if sum(length > 1 for length in each.shape) > 1:
+            return Detected("segment", f"{each.model} gives a map of numbers", ("segment",))
+    return None
 
 
 def _by_form(models: Sequence[Evidence]) -> Detected | None:
@@ -101,15 +130,15 @@ def _by_look(models: Sequence[Evidence]) -> Detected:
         return Detected("classify", seen, ("classify", "regress"))
     if squashed:
         seen = f"{squashed.model} gives {first.width} numbers in 0..1 that do not sum to one"
-        return Detected("classify", seen, tuple(_CHOICES))
+        return Detected("classify", seen, _OF_ROWS)
     if any(each.stated or _has_winners(each.outputs) for each in models):
         return Detected("classify", "one output stands out on each input, as logits do")
     seen = f"{first.model} gives {first.width} raw numbers"
     if first.width > FEW:
-        return Detected("classify", f"{seen}, and no labels fit them", tuple(_CHOICES))
+        return Detected("classify", f"{seen}, and no labels fit them", _OF_ROWS)
     if any(_rescaled(each.outputs, first.outputs) for each in models[1:]):
         unseen = f"{seen}, and another model's differ from them only in scale or offset"
-        return Detected("classify", unseen, tuple(_CHOICES))
+        return Detected("classify", unseen, _OF_ROWS)
     return Detected("classify", f"{seen}, and nothing speaks against logits")
 
 
