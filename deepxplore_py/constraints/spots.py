@@ -37,14 +37,20 @@ class Spot(Constraint):
     def _mask(self, along: Tensor, across: Tensor) -> Tensor:
         """Its density at these offsets from its centre, as shares of the shorter side."""
 
-    def redo(self, seeds: Tensor, params: Tensor) -> Edits:
+    def _opacity(self, seeds: Tensor, params: Tensor) -> Tensor:
         strength, row, column, turn = params.T[..., None, None, None] / GRID
         height, width = self.image
         down = torch.arange(height, device=seeds.device)[:, None] - row * height
         right = torch.arange(width, device=seeds.device) - column * width
         cos, sin = (f(2 * math.pi * turn) / min(self.image) for f in (torch.cos, torch.sin))
         mask = self._mask(right * cos + down * sin, down * cos - right * sin)
-        opacity = self.opacity * strength.clamp_min(0) * mask
+        return self.opacity * strength.clamp_min(0) * mask
+
+    def hidden(self, seeds: Tensor, edits: Edits) -> Tensor:
+        return self._opacity(seeds, edits.params)[:, 0] > 0.5
+
+    def redo(self, seeds: Tensor, params: Tensor) -> Edits:
+        opacity = self._opacity(seeds, params)
         return Edits(pixels(seeds + opacity * (self.colour - seeds.float())), params)
 
     def sample(self, seeds: Tensor, rng: Rng) -> Edits:

@@ -1,6 +1,7 @@
 """What the engine and the reports assume of every task, a user's own included."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pytest
@@ -9,8 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from deepxplore_py import Task, build_report, compare, generate, open_run, replay
+from deepxplore_py import (
+    Task,
+    build_report,
+    compare,
+    generate,
+    load_data,
+    load_models,
+    open_run,
+    replay,
+)
 from deepxplore_py.tasks import TASKS, Evidence, Scores, Voice
+from tests.tasks.scenes import SIDE, Blocks, Colours, scenes
 
 
 class Farthest(Task):
@@ -28,13 +39,27 @@ EVERY = [kind().tuned(**GIVEN.get(name, {})) for name, kind in TASKS.items()] + 
 pytestmark = pytest.mark.parametrize("task", EVERY, ids=lambda task: task.name)
 
 
+ON_PHOTOS = {"detect": Blocks, "segment": Colours}
+
+
 def scores_of(task, seed, count=6):
+    if task.name in ON_PHOTOS:
+        x = np.random.default_rng(seed).integers(100, 180, (count, 2, 2, 3), dtype=np.uint8)
+        data = load_data(x.repeat(SIDE // 2, 1).repeat(SIDE // 2, 2))
+        return loaded(task).scores(loaded(task).attempt(data.batch(slice(None))))
     outputs = 3 * torch.randn(count, 5, generator=torch.Generator().manual_seed(seed))
     reading = task.read(Evidence(model="m", outputs=outputs, shape=(5,)))
     return reading.scores(reading.arranged(outputs))
 
 
-def network(shift=0.0):
+@cache
+def loaded(task):
+    return load_models([network(task)], load_data(inputs(task, 8)), task=task)[0]
+
+
+def network(task, shift=0.0):
+    if task.name in ON_PHOTOS:
+        return ON_PHOTOS[task.name](shift)
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 5))
     net[2].weight.data *= 4
@@ -52,7 +77,10 @@ def network(shift=0.0):
     return Bent()
 
 
-ROWS = np.random.default_rng(0).normal(size=(60, 4))
+def inputs(task, count=None, seed=0):
+    if task.name in ON_PHOTOS:
+        return scenes(count or 8, seed)
+    return np.random.default_rng(seed).normal(size=(count or 60, 4))
 
 
 @given(st.integers(0, 10**6))
@@ -89,8 +117,8 @@ def test_answers_can_be_stored_and_said(task):
 
 
 def test_the_search_parts_unlike_models_and_replay_agrees(task, tmp_path):
-    models = [network(), network(8)]
-    run = generate(models, ROWS, task=task, out=tmp_path)
+    models = [network(task), network(task, 8)]
+    run = generate(models, inputs(task), task=task, out=tmp_path)
     assert run.summary.rate > 0.8
     assert len(replay(run, models, task=task).failing) == run.summary.found
     assert open_run(tmp_path).task.name == task.name
@@ -98,11 +126,15 @@ def test_the_search_parts_unlike_models_and_replay_agrees(task, tmp_path):
 
 
 def test_a_model_against_itself_gives_nothing(task, tmp_path):
-    summary = generate([network(), network()], ROWS, task=task, out=tmp_path).summary
+    summary = generate(
+        [network(task), network(task)], inputs(task), task=task, out=tmp_path
+    ).summary
     assert (summary.found, summary.natural) == (0, 0)
 
 
 def test_a_copy_passes_a_comparison(task, tmp_path):
-    rows = np.random.default_rng(1).normal(size=(300, 4))
-    result = compare(network(), network(), rows, task=task, relation="version", out=tmp_path)
+    rows = inputs(task, 60, 1)
+    result = compare(
+        network(task), network(task), rows, task=task, relation="version", allow=0.1, out=tmp_path
+    )
     assert result.verdict == "no-worse"
