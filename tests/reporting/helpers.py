@@ -9,8 +9,12 @@ def cards(page, section="findings"):
     return page.locator(f"#{section} article").all_inner_texts()
 
 
+def seeds_of(texts):
+    return [int(card.split("\nseed ")[-1].partition(",")[0]) for card in texts]
+
+
 def seeds_shown(page):
-    return sorted(int(card.split("\nseed ")[-1].partition(",")[0]) for card in cards(page))
+    return sorted(seeds_of(cards(page)))
 
 
 @contextmanager
