@@ -93,11 +93,11 @@ def room(shape: Sequence[int]) -> int:
     return THUMBNAIL * (WIDE if shape[1] >= WIDE * shape[0] else 1)
 
 
-def image_uri(x: np.ndarray) -> str:
+def image_uri(x: np.ndarray, side: int | None = None) -> str:
     """(H, W, C) uint8 pixels as a data: address; a thumbnail if they are large."""
     image, buffer = Image.fromarray(x[..., :3] if x.shape[2] >= 3 else x[..., 0]), io.BytesIO()
     if max(image.size) > CRISP:
-        image.thumbnail((room(x.shape),) * 2, Image.Resampling.BOX)
+        image.thumbnail((side or room(x.shape),) * 2, Image.Resampling.BOX)
         if not image.getcolors(_DRAWING_COLOURS):
             image.save(buffer, "JPEG", quality=80)
             return data_uri("image/jpeg", buffer.getvalue())

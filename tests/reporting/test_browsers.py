@@ -57,8 +57,8 @@ class Reader:
     def named(self, text):
         return self.browser.find_elements("xpath", f"//*[self::a or self::button][.='{text}']")
 
-    def choose(self, name, value):
-        self.find(f"#findings [name={name}] [value={value}]").click()
+    def choose(self, name, text):
+        self.find(f"#findings [name={name}]").send_keys(text)
 
     def press(self, key):
         self.browser.switch_to.active_element.send_keys(key)
@@ -145,6 +145,9 @@ def test_links_lead_to_a_pattern_and_to_one_finding(reader):
 def test_files_are_saved_as_they_are(_reader, site, folder, report, run):
     _reader.open(f"{site}/{report}")
     file = folder / run / _reader.find("article .fine code").text
+    if run == "table" and site.startswith("file:"):  # The browser decides what opening it means.
+        assert _reader.named("Open")[0].get_property("href") == file.as_uri()
+        return
     saved = _reader.downloads / file.name
     _reader.named("Save")[0].click()
     wait_until(lambda: saved.exists() and saved.read_bytes() == file.read_bytes())

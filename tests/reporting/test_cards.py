@@ -9,6 +9,7 @@ from deepxplore_py.reporting.wording import Wording
 from deepxplore_py.spaces import Signals
 from tests.gate.toys import LIGHT, above, greys, line
 from tests.reporting.helpers import cards, edit_findings, seeds_shown
+from tests.tasks.scenes import Blocks, scenes
 
 
 def listing_all(page):
@@ -137,3 +138,12 @@ def test_a_change_to_one_step_of_a_signal_shows_at_its_place(shape):
     # The first channel is the top curve, or the bottom row of a heat map.
     assert set(rows < len(change) / 2) == {shape[0] == 2}
     assert (space.picture(x, seed) != space.picture(seed)).any()
+
+
+def test_each_models_boxes_are_drawn_on_its_own_picture(tmp_path, show):
+    models = [ModelSpec(Blocks(), name="sound"), ModelSpec(Blocks(8), name="blind")]
+    run = generate(models, scenes(8), out=tmp_path)
+    figures = show(run).locator("article").first.locator(".overlays figure")
+    assert figures.all_inner_texts() == ["sound", "blind"]
+    drawn = figures.locator("img").evaluate_all("all => all.map(e => [e.naturalWidth, e.src])")
+    assert drawn[0][0] >= 256 and drawn[0] != drawn[1]

@@ -42,21 +42,33 @@ async function drawDifference(canvas, before, after) {
   canvas.getContext("2d").putImageData(now, 0, 0);
 }
 
+function figure(caption, view, text) {
+  return make(
+    "figure",
+    {},
+    make("button", { className: "enlarge", title: "Enlarge" }, view),
+    make("figcaption", {}, caption, make("span", { className: "when-enlarged" }, `: ${text}`)),
+  );
+}
+
+function pictured(number, className, caption, text) {
+  const alt = `${caption}: ${text}`;
+  return figure(caption, make("img", { src: data.pictures[number], alt, className }), text);
+}
+
+function overlays(item) {
+  const figures = item.overlays.map(([model, number]) =>
+    pictured(number, "", data.models[model], item.answers[model].says ?? "its answer"),
+  );
+  return make("div", { className: "pictures overlays" }, figures);
+}
+
 function pictures(item) {
   const className = data.looks.join(" ");
-  const about = item.group.constraint ? `${item.origin}, ${item.change}` : item.origin;
-  const figure = (caption, view, text) =>
-    make(
-      "figure",
-      {},
-      make("button", { className: "enlarge", title: "Enlarge" }, view),
-      make("figcaption", {}, caption, make("span", { className: "when-enlarged" }, `: ${text}`)),
-    );
-  const figures = item.pictures.map(([caption, number], position) => {
-    const text = position || !item.group.constraint ? about : `${item.origin}, unchanged`;
-    const alt = `${caption}: ${text}`;
-    return figure(caption, make("img", { src: data.pictures[number], alt, className }), text);
-  });
+  const about = `${item.origin}, ${item.change}`;
+  const figures = item.pictures.map(([caption, number], position) =>
+    pictured(number, className, caption, position ? about : `${item.origin}, unchanged`),
+  );
   if (item.difference) {
     const canvas = make("canvas", { className, role: "img", ariaLabel: `difference: ${about}` });
     figures.push(figure("difference", canvas, about));
@@ -136,18 +148,17 @@ function facts(item) {
   return make("div", { className: "fine" }, lines.filter(Boolean).map(line));
 }
 
-// The page's own copy of a picture can be saved from anywhere. Given a link to one on disk, a browser
-// would only open it. Any other file it cannot show, and so saves.
+// The page's own copy of a picture can be saved from anywhere. A browser saves other files only over
+// HTTP: on disk it opens them, and offers to save one that it cannot show.
 function links(item) {
   const own = address.link(item.group.constraint ? "findings" : "naturals", { file: item.file }, "");
-  const isPicture = item.file.endsWith(".png");
-  const onlyOpens = isPicture && location.protocol === "file:";
-  const saved = data.pictures?.[item.saved] ?? (!onlyOpens && path(item.file));
+  const saved = data.pictures?.[item.saved] ?? (location.protocol !== "file:" && path(item.file));
+  const opens = item.file.endsWith(".png") || !saved;
   const download = item.file.split("/").at(-1);
   return make(
     "div",
     { className: "links" },
-    !item.lost && isPicture && make("a", { href: path(item.file) }, "Open"),
+    !item.lost && opens && make("a", { href: path(item.file) }, "Open"),
     !item.lost && saved && make("a", { href: saved, download }, "Save"),
     make("a", { href: own, title: "The address of this finding" }, "Link"),
   );
@@ -157,10 +168,11 @@ function card(item, { action, isSought = () => false } = {}) {
   const { constraint, title } = item.group;
   return make(
     "article",
-    { className: "card finding", tabIndex: -1 },
+    { className: "card finding album", tabIndex: -1 },
     make("h3", {}, title),
     constraint && make("code", { className: "muted" }, constraint),
     item.features && features(item, isSought),
+    item.overlays && overlays(item),
     item.pictures && pictures(item),
     answers(item),
     facts(item),
@@ -169,7 +181,7 @@ function card(item, { action, isSought = () => false } = {}) {
 }
 
 function cardGrid(cards) {
-  const large = data.pictures && data.looks.length === 0;
+  const large = data.spatial || (data.pictures && data.looks.length === 0);
   const roomy = large || data.models.some((name) => name.length > 16);
   return make("div", { className: `grid cards${roomy ? " roomy" : ""}` }, cards);
 }

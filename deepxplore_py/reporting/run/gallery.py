@@ -92,6 +92,7 @@ class Galleries:
         return {
             "models": self._wording.models,
             "discrete": self._wording.task.discrete,
+            "spatial": self._wording.task.spatial,
             "pictures": self.pictures and self.pictures.uris,
             "looks": self.pictures.looks if self.pictures else [],
             "examples": self.examples.data(),

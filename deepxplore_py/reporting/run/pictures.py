@@ -1,6 +1,7 @@
 """The pictures of a report, within a limit on their bytes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from deepxplore_py.runs.records import Finding
 from deepxplore_py.runs.run import Run
 
 MAX_BYTES = 8 * 2**20
+OVERLAY = 320
+"""The longest side of a picture with an answer on it, whose captions must stay legible."""
 MAX_FILE_BYTES = 2**15
 """A PNG of up to CRISP pixels a side is smaller than this."""
 
@@ -39,8 +42,23 @@ class Pictures:
     def add(self, finding: Finding) -> dict[str, Any]:
         """A card's `pictures`, each a caption and a place in `uris`, and its `difference`.
 
-        `saved` is the place of the finding's very file, if the page holds that.
+        `saved` is the place of the finding's very file, if the page holds that. `overlays` pair
+        each model with the place of its answer, if the task draws answers.
         """
+        return self._inputs(finding) | (self._overlays(finding) if self._run.task.spatial else {})
+
+    def _overlays(self, finding: Finding) -> dict[str, Any]:
+        run, names = self._run, self._run.manifest.data.class_names
+        picture: Any = run.space.picture(run.input(finding))
+
+        def overlay(model: int) -> int:
+            draw = partial(run.task.overlay, picture, finding, model, names)
+            return self._drawn(f"{finding.file}\0{model}", draw, OVERLAY)
+
+        answered = enumerate(finding.labels)
+        return {"overlays": [(n, overlay(n)) for n, answer in answered if answer is not None]}
+
+    def _inputs(self, finding: Finding) -> dict[str, Any]:
         if "crisp" in self.looks and finding.file.endswith(".png"):
             before, after = self._as_saved(finding.seed_file), self._as_saved(finding.file)
             if finding.constraint is None:
@@ -62,9 +80,9 @@ class Pictures:
                 self._keep(name, data_uri("image/png", file.read(MAX_FILE_BYTES)))
         return self._numbers[name]
 
-    def _drawn(self, name: str, draw: Callable[[], Any]) -> int:
+    def _drawn(self, name: str, draw: Callable[[], Any], side: int | None = None) -> int:
         if name not in self._numbers:
-            self._keep(name, image_uri(draw()))
+            self._keep(name, image_uri(draw(), side))
         return self._numbers[name]
 
     def _keep(self, name: str, uri: str) -> None:
