@@ -8,7 +8,7 @@ from torch import Tensor
 
 from deepxplore_py.constraints.base import Constraint, Edits, Rng, Step
 from deepxplore_py.errors import UsageError
-from deepxplore_py.spaces import LEVELS
+from deepxplore_py.spaces import Space
 
 
 class Combined(Constraint):
@@ -18,7 +18,8 @@ class Combined(Constraint):
     against an input that the other parts' params give back.
     """
 
-    def __init__(self, parts: Sequence[Constraint]) -> None:
+    def __init__(self, parts: Sequence[Constraint], space: Space) -> None:
+        self.space = space
         self.parts = sorted(parts, key=lambda part: not part.reproducible)
         self.spec = "+".join(part.spec for part in self.parts)
         if len(free := [part.name for part in parts if not part.reproducible]) > 1:
@@ -90,13 +91,10 @@ class Combined(Constraint):
 
     def describe(self, seeds: Tensor, edits: Edits) -> list[dict[str, Any]]:
         columns = []
-        for part, given, made in self._stages(seeds, edits):
-            change = (made.x.double() - given).flatten(1) / (
-                1 if given.is_floating_point() else LEVELS
+        for part, given, made in self._stages(seeds, edits) if len(edits) else ():
+            sizes = {key: size.tolist() for key, size in self.space.sizes(given, made.x).items()}
+            accounts = enumerate(part.describe(given, made))
+            columns.append(
+                [part.words({k: v[i] for k, v in sizes.items()} | a) for i, a in accounts]
             )
-            sizes = zip(
-                change.abs().amax(1).tolist(), change.count_nonzero(1).tolist(), strict=True
-            )
-            accounts = zip(part.describe(given, made), sizes, strict=True)
-            columns.append([part.words({"linf": linf, "l0": l0} | a) for a, (linf, l0) in accounts])
         return [{"text": " and ".join(row)} for row in zip(*columns, strict=True)]

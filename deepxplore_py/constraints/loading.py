@@ -71,7 +71,7 @@ def kind_of(spec: str | None) -> type[Constraint]:
 
 def _load(source: ConstraintSource, data: Dataset) -> list[Constraint]:
     if isinstance(source, str) and not is_file(source) and len(parts := parts_of(source)) > 1:
-        return [Combined([each for part in parts for each in _load(part, data)])]
+        return [Combined([each for part in parts for each in _load(part, data)], data.space)]
     if isinstance(source, str | os.PathLike):
         if (code := ModelSpec(source).resolved().factory) is None or not _names_code(source):
             entries = _read(Path(source)) if is_file(source) else [_parse(str(source))]

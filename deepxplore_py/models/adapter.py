@@ -41,7 +41,6 @@ class Adapter(Model):
     detected: Detected | None = None
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    batch_drift: float = 0.0
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {self.info.runtime}, {self.outputs} {self.kind}>"

@@ -82,8 +82,6 @@ class Model(ABC):
     """From a batch in units to the tensor that the network takes; differentiable."""
     notes: tuple[str, ...] = ()
     """What the user should know, such as why the model has no gradients."""
-    batch_drift: float = 0.0
-    """How far its scores move when an input is run beside others, as a share of their size."""
 
     @property
     def name(self) -> str:

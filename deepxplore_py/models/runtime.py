@@ -184,13 +184,6 @@ def as_rows(outputs: Tensor, count: int) -> Tensor:
     return outputs.float()
 
 
-def drift(a: Tensor, b: Tensor) -> float:
-    """The largest distance between two results for one input, as a share of the usual length."""
-    a, b = (x.double().clamp_min(-1e4) for x in (a, b))
-    distance = (a - b).norm(dim=1).nan_to_num(torch.inf).max()
-    return float(distance / b.norm(dim=1).nanmean().clamp_min(1e-30))
-
-
 def agree(a: Tensor, b: Tensor, tolerance: float = 1e-4) -> bool:
     """Whether two results differ by no more than rounding, relative to their scale."""
     return a.shape == b.shape and bool((a - b).abs().max() <= tolerance * b.abs().max() + 1e-9)

@@ -58,7 +58,7 @@ class Describer:
             "confidences": list(map(list, zip(*shares, strict=True)))
             if shares[0]
             else [None] * len(x),
-            "gap": gap.where(gap.isfinite(), task.threshold).tolist(),
+            "gap": gap.nan_to_num(0, 1e30).masked_fill(failed.any(1), task.threshold).tolist(),
             "odd": [None if model < 0 else model for model in odd],
             "seed_labels": _by_input(
                 [task.answers(s.nan_to_num()) for s in seed_scores], seed_scores

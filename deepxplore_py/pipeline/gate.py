@@ -24,10 +24,8 @@ class Gate:
 
     @classmethod
     def of(cls, run: Run, *, allow_natural: bool, also_failing: Collection[int] = ()) -> "Gate":
-        summary, task = run.summary, run.task
-        # A tie is no more a failure on a seed than it is on a changed one.
-        clear = [f for f in run.naturals if f.failures or f.gap >= task.threshold + task.rounding]
-        findings = [*([] if allow_natural else clear), *run.findings]
+        summary = run.summary
+        findings = [*([] if allow_natural else run.clear_naturals), *run.findings]
         objections = list(run.manifest.faults)
         if summary.failures:
             objections.append(f"A model gives no answer on {summary.failures:,} of the inputs.")

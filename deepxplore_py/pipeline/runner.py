@@ -127,6 +127,7 @@ class Runner:
                 _search(execute, data, pace, len(loaded.constraints), totals)
                 complete = pace.start == len(data) and _cover(searcher, data, totals, self.deadline)
                 comparison = conclude(open_run(self.folder)) if conclude else None
+                complete &= comparison is None or comparison.finished
                 totals.close(setup, comparison, complete=complete)
             run = open_run(self.folder)
             write_report(run)

@@ -95,7 +95,10 @@ def _added(summary: Summary, shard: Shard) -> Summary:
         odd=[count + odd[model] for model, count in enumerate(summary.odd)],
         right=[sum(pair) for pair in zip_longest(summary.right, shard.right, fillvalue=0)],
         failures=summary.failures
-        + sum(bool(e.record.failures) for e in (*shard.findings, *shard.naturals)),
+        + sum(
+            bool(e.record.failures)
+            for e in (*shard.findings, *shard.naturals, *shard.coverage_inputs)
+        ),
     )
 
 

@@ -1,5 +1,6 @@
 """From the counts of a comparison, and the diagnosis of a build, to its verdict."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import chain
@@ -52,12 +53,15 @@ def needed(whole: Counts, allow: float) -> int | None:
     return None
 
 
-def conclude(run: Run, diagnosis: Diagnosis, allow: float, *, labelled: bool) -> ComparisonRecord:
+def conclude(
+    run: Run, diagnosis: Diagnosis, allow: float, *, labelled: bool, cut: bool
+) -> ComparisonRecord:
+    """`cut` says that the time was up before the diagnosis had ended."""
     assert run.manifest.progress is not None
     tallies = run.manifest.progress.tallies
     parts = slices(tallies.slices, allow)
     cause = diagnosis.cause or _breakage(run)
-    finished = run.summary.seeds == run.manifest.data.count
+    finished = run.summary.seeds == run.manifest.data.count and not cut
     verdict: Verdict = "inconclusive"
     if cause:
         verdict = "faulty"
@@ -83,6 +87,7 @@ def conclude(run: Run, diagnosis: Diagnosis, allow: float, *, labelled: bool) ->
         points=tallies.points,
         allow=allow,
         labelled=labelled,
+        finished=finished,
         needed=needed(parts[0], allow) if short else None,
     )
 
@@ -95,8 +100,8 @@ def _breakage(run: Run) -> Cause | None:
         for f in chain(run.naturals, run.findings)
         if f.failures and f.failures[1] and not f.failures[0]
     )
-    inherited = {fault.removeprefix(baseline.name) for fault in baseline.faults}
-    own = (f for f in candidate.faults if f.removeprefix(candidate.name) not in inherited)
+    inherited = {_sort_of(fault, baseline.name) for fault in baseline.faults}
+    own = (f for f in candidate.faults if _sort_of(f, candidate.name) not in inherited)
     for what, constraint in chain(((f.rstrip("."), None) for f in own), failures):
         return Cause(
             layer="output",
@@ -107,3 +112,8 @@ def _breakage(run: Run) -> Cause | None:
             asleep=constraint is not None,
         )
     return None
+
+
+def _sort_of(fault: str, model: str) -> str:
+    """A fault without the model's name, and without how often it showed."""
+    return re.sub(r"\d+", "", fault.removeprefix(model))

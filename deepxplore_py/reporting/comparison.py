@@ -89,6 +89,8 @@ class Comparison:
             return f"No worse: {new} is shown not to lose more than {allow} of the seeds to {old}."
         if not self.run.complete:
             total = count(self.run.manifest.data.count, "seed")
+            if whole.seeds == self.run.manifest.data.count:
+                return "Inconclusive: the time was up before all layers were checked."
             return f"Inconclusive: the time was up after {whole.seeds:,} of {total}."
         if faults := self.run.manifest.models[0].faults:
             return f"Inconclusive, as the baseline is broken: {faults[0]}"
@@ -185,7 +187,9 @@ class Comparison:
             return [Step("Repeat the command with --resume.")]
         steps = [Step(f"Give about {record.needed:,} seeds.")] if record.needed else []
         if record.slices[0].undecided:
-            steps.append(Step("Give labels, which tell regressions from fixes."))
+            steps.append(
+                Step("They disagree on the seeds, and only labels could tell who is right.")
+            )
         return steps or [Step("Mend the baseline, or choose another --allow.")]
 
     @property

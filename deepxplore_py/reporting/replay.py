@@ -60,7 +60,7 @@ class Replay:
     def describe(self, most: int | None = 10) -> str:
         """The result as text, with at most this many findings of each kind; None for all."""
         lines = [self._verdict(), *self.faults, *self.notes, *self._cautions()]
-        if self.run.findings:
+        if self.run.replayed:
             lines += ["", *self._table()]
         lists = {
             "Still failing, worst first": self._sentences(worst_first(self.failing)),
@@ -76,7 +76,7 @@ class Replay:
         return "\n".join(map(printable, lines))
 
     def _verdict(self) -> str:
-        if not (total := len(self.run.findings)):
+        if not (total := len(self.run.replayed)):
             return f"{'' if self.passed else 'Failed. '}This run has no findings to replay."
         counts = ", ".join(f"{len(each):,} {name}" for name, each in self._kinds().items())
         return f"{'Passed' if self.passed else 'Failed'}. Of {count(total, 'finding')}: {counts}."
@@ -103,8 +103,8 @@ class Replay:
 
     def _table(self) -> list[str]:
         counts = {name: Counter(f.constraint for f in each) for name, each in self._kinds().items()}
-        specs = dict.fromkeys(finding.constraint for finding in self.run.findings)
-        rows = [[str(spec), *(f"{n[spec]:,}" for n in counts.values())] for spec in specs]
+        specs = dict.fromkeys(finding.constraint for finding in self.run.replayed)
+        rows = [[spec or "natural", *(f"{n[spec]:,}" for n in counts.values())] for spec in specs]
         return table(["Constraint", *map(str.capitalize, counts)], rows)
 
     def _sentences(self, findings: Sequence[Finding]) -> list[str]:

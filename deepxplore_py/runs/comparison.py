@@ -64,5 +64,7 @@ class ComparisonRecord:
     allow: float
     labelled: bool
     """Otherwise "right" means that a model keeps the answer that both gave on the seed."""
+    finished: bool
+    """Whether there was time for all seeds, and for the whole diagnosis."""
     needed: int | None
     """About how many seeds would settle an inconclusive verdict, if more seeds would."""

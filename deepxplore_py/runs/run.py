@@ -75,6 +75,17 @@ class Run:
         """The seeds on which the models already disagree."""
         return list(self.read(NATURALS))
 
+    @property
+    def clear_naturals(self) -> list[Finding]:
+        """Without the ties, which are no more a failure on a seed than on a changed one."""
+        least = self.task.threshold + self.task.rounding
+        return [finding for finding in self.naturals if finding.failures or finding.gap >= least]
+
+    @cached_property
+    def replayed(self) -> list[Finding]:
+        """What `replay` judges. With no findings, it would otherwise pass on nothing at all."""
+        return self.findings or self.clear_naturals
+
     @cached_property
     def coverage_inputs(self) -> list[Finding]:
         """The inputs that were saved because they cover new neurons."""

@@ -114,13 +114,14 @@ class Classify(Task):
         both = torch.stack([a, b])
         best, labels = both.max(2, keepdim=True)
         gap = (best.exp() - both.gather(2, labels.flip(0)).exp()).amin(0)[:, 0]
-        tied = both == best
-        if tied.count_nonzero() == (best == best).count_nonzero():
+        # No preference at all: every probability lies within min_gap of every other.
+        flat = best.exp() < 1 / both.shape[2] + self.min_gap
+        if not flat.any():
             return gap
-        # How far each prefers its label to a class that the other holds to be as good as any.
-        rival = both.where(tied.flip(0), math.inf).amin(2, keepdim=True)
-        lead = (best.exp() - rival.exp())[..., 0]
-        return gap.maximum(lead.where((tied.flip(0).sum(2) > 1) & (lead >= SURE), 0).amax(0))
+        flat &= best.exp() - both.amin(2, keepdim=True).exp() < self.min_gap
+        rivals = (both == best).flip(0).scatter(2, labels, False)
+        lead = best.exp() - both.where(rivals, math.inf).amin(2, keepdim=True).exp()
+        return gap.maximum(lead.where(flat.flip(0) & (lead >= SURE), 0).amax(0)[:, 0])
 
     def odd(self, scores: Scores) -> Tensor:
         labels = torch.stack([each.argmax(1) for each in scores], 1)
@@ -240,9 +241,14 @@ def _mislabelling(labels: list[int], truth: list[int], names: Sequence[str]) -> 
     if len(set(labels)) == 1 and wrong >= max(8, 0.4 * len(labels)):
         only = class_name(labels[0], names)
         yield f"answers {only} on all {len(labels)} seeds, and is wrong on {wrong} of them"
-    for a, b in sorted(counts):
+    pairs = len(set(truth)) / 2
+    for a, b in sorted(pair for pair in counts if pair[0] < pair[1] and counts[pair[::-1]]):
         crossed, kept = counts[a, b] + counts[b, a], counts[a, a] + counts[b, b]
-        if a < b and counts[b, a] and crossed >= max(3, 5 * kept + 1):
+        own = truth.count(a) + truth.count(b)
+        # A weak model confuses some pair by chance, about as often as it errs elsewhere.
+        usual = (wrong - (own - kept) + 1) / (len(labels) - own + 2)
+        by_chance = pairs * (1 - at_most(crossed - 1, own, usual))
+        if crossed > 5 * kept and by_chance < 5 * SIGNIFICANCE:
             yield (
                 f"takes {class_name(a, names)} and {class_name(b, names)} for each other on "
                 f"{crossed} seeds, and gets {kept} of them right: these classes look swapped"

@@ -99,19 +99,16 @@ class Multilabel(Task):
     def predictions(self, scores: Tensor) -> Tensor:
         return (scores > 0).double()
 
+    def loss(self, scores: Tensor, truth: Tensor) -> Tensor:
+        """Each label counts, or among many labels both models would always be equally wrong."""
+        return 2 * self.errors(self.predictions(scores), truth)
+
     def groups(self, truth: Tensor, names: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
         for label, held in enumerate(truth.bool().T):
             yield f"label {class_name(label, names)}", held
 
     def figure(self, predictions: Tensor, truth: Tensor, noun: str = "") -> str:
         return f"{(predictions == truth).double().mean():.0%} {noun}".strip()
-
-    def faults(self, scores: Tensor, truth: Tensor | None, names: Sequence[str]) -> Iterator[str]:
-        if truth is None or len(scores) < 8:
-            return
-        flat = (scores == scores[:1]).all(0) & ((scores > 0) != truth.bool()).sum(0).ge(3)
-        if dead := [class_name(label, names) for label in flat.nonzero()[:, 0].tolist()]:
-            yield f"gives one score to every seed, rightly or not, for the labels {listing(dead)}"
 
     def is_answer(self, answer: Any) -> bool:
         return isinstance(answer, list) and all(value in (0, 1) for value in answer)

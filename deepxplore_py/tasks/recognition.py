@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -47,6 +48,10 @@ def recognise(models: Sequence[Evidence], data: Dataset, *, values: bool = False
     """With `values`, the user has said that outputs are measured by distance."""
     declared = {each.task: each.model for each in models if each.task}
     if values and "embed" not in declared:
+        # Directions in space and quaternions have a length of one too.
+        found = _by_form(models) if models[0].width > 4 else None
+        if found and found.task == "embed":
+            return found
         return Detected("regress", "a tolerance was given")
     if len(declared) > 1:
         claims = " and ".join(f"{name} says {task}" for task, name in declared.items())
@@ -136,8 +141,8 @@ def _by_look(models: Sequence[Evidence]) -> Detected:
     seen = f"{first.model} gives {first.width} raw numbers"
     if first.width > FEW:
         return Detected("classify", f"{seen}, and no labels fit them", _OF_ROWS)
-    if any(_rescaled(each.outputs, first.outputs) for each in models[1:]):
-        unseen = f"{seen}, and another model's differ from them only in scale or offset"
+    if any(_unseen(each.outputs, first.outputs) for each in models[1:]):
+        unseen = f"{seen}, and another model's differ from them in a way that no label would show"
         return Detected("classify", unseen, _OF_ROWS)
     return Detected("classify", f"{seen}, and nothing speaks against logits")
 
@@ -151,9 +156,14 @@ def _has_winners(outputs: Tensor) -> bool:
     return varied and bool(outputs.min() < 0 and high > by_chance and high > -1.5 * low)
 
 
-def _rescaled(a: Tensor, b: Tensor) -> bool:
-    """Whether two models differ widely in a way that comparing their labels could never see."""
-    if a.shape != b.shape or (a - b).norm() < 0.1 * b.norm():
+def _unseen(a: Tensor, b: Tensor) -> bool:
+    """Whether two models differ widely in a way that comparing their labels could miss."""
+    if a.shape != b.shape or (a - b).norm() < 0.1 * (b - b.mean(0)).norm() + 1e-3 * b.norm():
         return False
+    # An output that is dead in one of them, or a largest one that is always the same.
+    dead = (a.std(0) == 0) != (b.std(0) == 0)
+    fixed = a.shape[1] > 2 and len(torch.cat([a, b]).argmax(1).unique()) == 1
+    if fixed or (dead.any() and not dead.all()):
+        return True
     a, b = ((x - x.mean(1, keepdim=True)).flatten() for x in (a, b))
     return bool(functional.cosine_similarity(a, b, dim=0) > 0.9999)

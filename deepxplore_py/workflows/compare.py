@@ -100,6 +100,7 @@ def compare(
 
     def begin() -> Conclusion:
         found = Diagnosis(is_build=False, evidence="You said so.")
+        halfway = (time.perf_counter() + runner.deadline) / 2
         if relation != "version":
             found = diagnose(
                 loaded.models[0],
@@ -109,11 +110,11 @@ def compare(
                 seed=seed,
                 device=runner.here,
                 assume_build=relation == "build",
-                deadline=None
-                if time_limit is None
-                else (time.perf_counter() + runner.deadline) / 2,
+                deadline=None if time_limit is None else halfway,
             )
-        return lambda run: conclude(run, found, allowed, labelled=loaded.data.y is not None)
+        open_question = found.is_build is not False and not (found.checked or found.cause)
+        cut, labelled = open_question and time.perf_counter() > halfway, loaded.data.y is not None
+        return lambda run: conclude(run, found, allowed, labelled=labelled, cut=cut)
 
     return Comparison(runner.run(loaded, ShardComparer, begin, relation=relation, allow=allowed))
 

@@ -13,7 +13,7 @@ from deepxplore_py.data import Dataset
 from deepxplore_py.errors import DeepXploreError, ModelError, UsageError
 from deepxplore_py.messages import progress, tell
 from deepxplore_py.models import Model, ModelSource, TaskSource, check_outputs, load_models
-from deepxplore_py.models.loading.align import load_task
+from deepxplore_py.models.loading.align import in_order, load_task
 from deepxplore_py.models.loading.check import truth_of
 from deepxplore_py.models.loading.soundness import Examination
 from deepxplore_py.modes import standard_modes
@@ -51,16 +51,16 @@ def replay(
     result = Replay(run=run, wording=replace(Wording.of(run), task=rule))
     # Format 1 kept no sample, but it has the seeds of its findings.
     sample = run.sample or _seeds_of(run, next(_batches(run, []), []))
-    if sample is None or not (models or run.findings):
+    if sample is None or not (models or run.replayed):
         result.damaged.extend(Damage(f, why) for f, why in _damage(run))
         return result
     loaded = _load(run, models, sample, rule, device)
     result = result.judged_by(
         [model.name for model in loaded],
         recorded_models.changes(run, loaded),
-        [fault for model in loaded for fault in _faults(model, sample, run, device)],
+        [fault for model in loaded for fault in _faults(model, rule, sample, run, device)],
     )
-    with progress("Replaying", len(run.findings)) as advance:
+    with progress("Replaying", len(run.replayed)) as advance:
         for batch in _batches(run, result.damaged):
             judged, scores = rejudge(batch, loaded, rule, device)
             for entry, now, same in zip(batch, judged, _one_function(scores), strict=True):
@@ -104,7 +104,7 @@ def _load(
     tell(note for model in models for note in model.notes)
     check_outputs(models)
     _require_outputs(run, models[0], sample)
-    return models
+    return in_order(models, run.manifest.data.class_names)
 
 
 def _require_outputs(run: Run, model: Model, sample: Dataset) -> None:
@@ -115,7 +115,7 @@ def _require_outputs(run: Run, model: Model, sample: Dataset) -> None:
     else:  # Format 1 did not count them, but its answers must be ones that these models can give.
         scores = torch.eye(model.outputs)
         own = model.task.answers(scores)
-        answers: list[Any] = [answer for finding in run.findings for answer in finding.labels]
+        answers: list[Any] = [answer for finding in run.replayed for answer in finding.labels]
         fits = all(a in own if model.task.discrete else np.size(a) == len(own) for a in answers)
     if not fits:
         raise ModelError(
@@ -124,8 +124,8 @@ def _require_outputs(run: Run, model: Model, sample: Dataset) -> None:
         )
 
 
-def _faults(model: Model, sample: Dataset, run: Run, device: str) -> list[str]:
-    seen = Examination(model, sample, device)
+def _faults(model: Model, task: Task, sample: Dataset, run: Run, device: str) -> list[str]:
+    seen = Examination(model, task, sample, device)
     return seen.faults(truth_of(model.task, sample.y, seen.scores), run.manifest.data.class_names)
 
 
@@ -139,9 +139,9 @@ def _damage(run: Run) -> Iterator[tuple[Finding, str]]:
 def _batches(run: Run, damaged: list[Damage]) -> Iterator[list[Entry]]:
     """The findings whose files are as they were saved. The others go to `damaged`."""
     size = shard_size(run.space.shape, torch.device("cpu"))
-    for start in range(0, len(run.findings), size):
+    for start in range(0, len(run.replayed), size):
         entries = []
-        for finding in run.findings[start : start + size]:
+        for finding in run.replayed[start : start + size]:
             try:
                 entries.append(Entry(finding, run.input(finding), run.seed(finding)))
             except DeepXploreError as error:
@@ -178,15 +178,36 @@ def _outcome(before: Finding, now: Finding, task: Task, *, copies: bool) -> str:
     """The list of `Replay` that a finding belongs in."""
     if persists(now, task):
         return "failing"
+    if before.constraint is None and before.true_label is None:
+        return "fixed"  # Nothing says what they should have agreed on.
     agreed = before.seed_labels[0]
     truth = agreed if before.true_label is None else before.true_label
     if len(now.labels) == 1 and not _keeps_seed(agreed, now.seed_labels[0], truth, task):
         return "drifted"
+    if len(now.labels) > 1 and _all_further_off(before, now, truth, task):
+        return "drifted"
     if any(task.is_right(answer, truth) is not False for answer in now.labels):
         return "fixed"
     # A mistake that the seed already had, or that a faithful copy takes over, is not a new one.
-    inherited = now.labels[0] == agreed or (copies and now.labels[0] in before.labels)
+    inherited = before.seed_labels.count(now.labels[0]) == len(before.labels) or (
+        copies and now.labels[0] in before.labels
+    )
     return "shared" if inherited else "drifted"
+
+
+def _all_further_off(before: Finding, now: Finding, truth: Any, task: Task) -> bool:
+    """Where answers are not simply right or wrong: whether all are worse than the worst was."""
+    if task.discrete or truth is None:
+        return False
+    old, new = (
+        [
+            error
+            for answer in f.labels
+            if answer is not None and (error := task.distance(answer, truth)) is not None
+        ]
+        for f in (before, now)
+    )
+    return bool(old and new) and min(new) > max(old) + task.threshold
 
 
 def _keeps_seed(old: Any, new: Any, truth: Any, task: Task) -> bool:

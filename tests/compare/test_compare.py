@@ -148,3 +148,20 @@ def test_the_plugin_fails_with_the_summary(pytester):
     result = pytester.runpytest_inprocess("-p", "no:cacheprovider")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*Inconclusive: on 20 seeds*", "*Give about*"])
+
+
+def test_each_of_many_labels_counts(tmp_path):
+    rng = np.random.default_rng(0)
+    rows, weights = rng.normal(size=(300, 6)), rng.normal(size=(6, 40))
+    data = rows, rows @ weights + 1.5 * rng.normal(size=(300, 40)) > 0
+    inverted = weights * np.where(np.arange(40) < 10, -1, 1)
+    result = compare(
+        lambda x: x @ weights, lambda x: x @ inverted, data, relation="version", out=tmp_path
+    )
+    assert result.slices[0].worse
+
+
+def test_a_second_softmax_is_found(tmp_path):
+    once, twice = (nn.Sequential(Net(), *[nn.Softmax(1)] * times) for times in (1, 2))
+    result = compare(once, twice, DATA, num_seeds=40, constraints="lighting", out=tmp_path)
+    assert (result.verdict, result.cause.kind) == ("faulty", "output")

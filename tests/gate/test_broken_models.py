@@ -15,6 +15,7 @@ from torch import nn
 from deepxplore_py import DeepXploreError, demo, generate, replay
 from deepxplore_py.cli import main
 from deepxplore_py.pipeline.gate import Gate
+from deepxplore_py.tasks import Classify
 from deepxplore_py.workflows import assertion
 
 LIGHT = "lighting:max=4/255"
@@ -71,7 +72,7 @@ def by_generate(model, data, folder):
 
 def with_findings(data, folder):
     def old(x):
-        return Net()(torch.tensor(x).movedim(3, 1)).numpy() + np.array([11, 0, 0, 0])
+        return Net()(torch.tensor(x).movedim(3, 1)).numpy() + np.array([13, 0, 0, 0])
 
     if not (folder / "run.json").exists():
         assert generate(
@@ -175,3 +176,67 @@ def test_replay_takes_neither_other_classes_nor_a_new_shared_mistake_for_a_fix(t
     result = replay(tmp_path, [misled, misled])
     assert result.drifted
     assert not (result.passed or result.failing or result.faults)
+
+
+ROWS = np.random.default_rng(0).normal(size=(60, 6))
+WEIGHTS = np.random.default_rng(1).normal(size=(6, 200))
+
+
+def gate_passes(models, data, out, **options):
+    run = generate(models, data, certify="none", out=out, **options)
+    return Gate.of(run, allow_natural=False).passes(count=0)
+
+
+def test_a_model_that_is_wrong_without_conviction_fails(tmp_path):
+    def timid(x):
+        return np.roll(x @ WEIGHTS, 1, 1) / 1000
+
+    assert not gate_passes(
+        [lambda x: 8 * x @ WEIGHTS, timid], ROWS, tmp_path, task="classify", check=False
+    )
+
+
+def test_an_offset_does_not_hide_a_fault_in_batches(tmp_path):
+    def sound(x):
+        return 100 + x @ WEIGHTS[:, 0]
+
+    assert not gate_passes([sound, lambda x: sound(x)[::-1].copy()], ROWS, tmp_path, tolerance=0.1)
+
+
+def test_one_answer_is_sound_where_the_labels_have_only_that(tmp_path):
+    def tree(x):
+        return np.eye(2)[(x[:, 0] > -99).astype(int)]
+
+    assert gate_passes([tree, tree], (ROWS, np.ones(60, int)), tmp_path)
+
+
+def test_a_weak_model_is_seldom_taken_for_one_with_swapped_classes():
+    rng, truth, alarms = np.random.default_rng(0), torch.arange(128) % 50, 0
+    for _ in range(300):
+        said = np.where(rng.random(128) < 0.7, truth, truth ^ 1)
+        alarms += any(Classify().faults(torch.eye(50)[said], truth, ()))
+    assert alarms <= 3
+
+
+def test_a_fault_in_a_head_that_is_not_tested_stops_the_run(tmp_path):
+    def build(factor):
+        return lambda x: {"logits": x @ WEIGHTS[:, :3], "box": factor * x @ WEIGHTS[:, 3:7]}
+
+    with pytest.raises(DeepXploreError, match="differ widely in box"):
+        gate_passes([build(1), build(-5)], ROWS, tmp_path)
+
+
+def test_replay_fails_regressors_that_agree_far_from_the_truth(tmp_path):
+    own, other = WEIGHTS[:, 0], WEIGHTS[:, 0] + 0.02 * WEIGHTS[:, 1]
+    run = generate(
+        [lambda x: x @ own, lambda x: x @ other], (ROWS, ROWS @ own), tolerance=0.1, out=tmp_path
+    )
+    assert replay(run, [lambda x: x @ own] * 2).passed
+    assert len(replay(run, [lambda x: 50 - x @ own] * 2).drifted) == len(run.findings) > 0
+
+
+def test_replay_does_not_pass_a_run_that_has_only_natural_disagreements(tmp_path):
+    models = [lambda x: x[:, 0], lambda x: x[:, 0] + 9]
+    run = generate(models, ROWS, tolerance=1, check=False, out=tmp_path)
+    assert len(replay(run, models).failing) == len(ROWS)
+    assert replay(run, models[:1] * 2).passed

@@ -3,11 +3,13 @@
 import time
 
 import pytest
+import torch
 from click.testing import CliRunner
 from torch import nn
 
 from deepxplore_py import DeepXploreError, compare, generate
 from deepxplore_py.cli import main
+from deepxplore_py.diagnose import Diagnosis
 from deepxplore_py.pipeline.gate import Gate
 from tests.gate.test_broken_models import LIGHT, Net, seeds
 
@@ -62,3 +64,19 @@ def test_a_gate_without_time_cannot_decide(tmp_path):
 def test_a_limit_must_be_a_time(tmp_path):
     with pytest.raises(DeepXploreError, match="such as 90s"):
         generate([Net()], DATA, time_limit="soon", out=tmp_path)
+
+
+def test_nor_does_one_whose_layers_were_not_all_checked(slow, tmp_path, monkeypatch):
+    def cut_short(*_, deadline, **__):
+        slow(torch.zeros(int(1000 * (deadline - time.perf_counter())) + 9, 1, 4, 4))
+        return Diagnosis(is_build=True, evidence="", unchecked="The time was up.")
+
+    monkeypatch.setattr("deepxplore_py.workflows.compare.diagnose", cut_short)
+    result = compare(
+        slow, Net(), DATA, num_seeds=300, constraints=LIGHT, time_limit=100, out=tmp_path
+    )
+    assert (result.slices[0].seeds, result.verdict, result.run.complete) == (
+        300,
+        "inconclusive",
+        False,
+    )

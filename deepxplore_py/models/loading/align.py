@@ -11,7 +11,7 @@ from deepxplore_py.models.adapter import Adapter
 from deepxplore_py.models.base import Model
 from deepxplore_py.models.loading import factories
 from deepxplore_py.models.spec import ModelSpec
-from deepxplore_py.tasks import Detected, Task, recognise, task_named
+from deepxplore_py.tasks import TASKS, Detected, Task, recognise, task_named
 
 TaskSource = str | Task | type[Task]
 """A task's name, `file.py:Name`, or the task itself."""
@@ -26,6 +26,8 @@ def load_task(source: TaskSource) -> Task:
     task = source() if isinstance(source, type) else source
     if not isinstance(task, Task):
         raise ModelError(f"A task must be a subclass of Task, not {type(task).__name__}.")
+    if task.name not in TASKS and not getattr(task, "threshold", 0) > 0:
+        raise ModelError(f"The task {task.name} needs a threshold above 0, for a gap to exceed.")
     return task
 
 
@@ -39,6 +41,15 @@ def align(
         task = task_named(detected.task)
     first = next((model for model in models if model.evidence.class_names), models[0])
     return [_read(model, task, detected, first) for model in models]
+
+
+def in_order(models: Sequence[Model], names: Sequence[str]) -> list[Model]:
+    """The models with their classes in this order, if all of them name just these classes."""
+    adapters = cast(list[Adapter], list(models))
+    if not all(sorted(model.evidence.class_names) == sorted(names) for model in adapters):
+        return list(models)
+    first = replace(adapters[0], evidence=replace(adapters[0].evidence, class_names=tuple(names)))
+    return [_read(model, model.task, model.detected, first) for model in adapters]
 
 
 def framed(models: Sequence[Model], data: Dataset) -> tuple[list[Model], Dataset]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import permutations
 
 from torch import Tensor
 
@@ -42,7 +43,26 @@ def choose_heads(
             f"{names[i]} has several outputs, and it is not evident which to test: "
             f"{_listing(models[i])}. Choose one with head=NAME after the model."
         )
+    for (i, (own, why)), (j, (other, _)) in permutations(chosen.items(), 2):
+        if why and other != ALL and (head := _left_out_fault(scores[i], own, scores[j], other)):
+            raise ModelError(
+                f"{names[i]} and {names[j]} agree in {own}, but differ widely in {head}. "
+                "Only one output is tested at a time. Choose it with head= after each model."
+            )
     return [chosen[i] for i in range(len(models))]
+
+
+def _left_out_fault(ours: Heads, own: str, theirs: Heads, other: str) -> str | None:
+    """Another head in which two builds differ, so that testing the chosen one would mislead."""
+    if other not in theirs or ours[own].shape != theirs[other].shape:
+        return None
+    if _error(ours[own], theirs[other]) > 0.1:  # Two versions differ everywhere.
+        return None
+    for head, values in ours.items():
+        alike = [part for part in theirs.values() if part.shape == values.shape]
+        if alike and min(_error(values, part) for part in alike) > 0.5:
+            return head
+    return None
 
 
 def given_head(name: str, heads: Heads, asked: str) -> str:

@@ -11,7 +11,7 @@ from deepxplore_py.data import Dataset
 from deepxplore_py.errors import ModelError
 from deepxplore_py.models.adapter import Adapter, WhiteboxAdapter
 from deepxplore_py.models.base import ModelInfo
-from deepxplore_py.models.runtime import ALL, Runtime, agree, drift, reason
+from deepxplore_py.models.runtime import ALL, Runtime, agree, reason
 from deepxplore_py.models.spec import ModelSpec
 from deepxplore_py.spaces import Preprocess, Space, units
 from deepxplore_py.tasks import Evidence, Reading, Regress
@@ -101,7 +101,6 @@ def adapt(opened: Opened, head: str, space: Space, x: Tensor) -> Adapter:
         "reading": Reading(),
         "outputs": alone.shape[1],
         "batch_size": _batch_size(floats, x.device) if independent else 1,
-        "batch_drift": 0.0 if independent else drift(outputs, alone),
         "example": x,
         "notes": tuple(notes),
     }

@@ -30,6 +30,9 @@ class Descent:
         self, search: Search, rows: Tensor, lead: int, partner: int | None, rank: int
     ) -> None:
         self.search, self.rows, self.lead, self.partner = search, rows, lead, partner
+        shapes = [scores.shape for scores in search.seeds.scores]
+        if partner is not None and shapes[partner] != shapes[lead]:
+            self.partner = None  # One aim would not fit both.
         self.restart = rank > 0
         self.seeds = search.seeds.x[rows]
         scores = search.seeds.scores[lead][rows]

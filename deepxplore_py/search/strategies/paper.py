@@ -19,19 +19,21 @@ def paper(search: Search) -> None:
         return
     usual_lambda1, usual_step = search.ensemble.models[0].space.paper
     rows, count = search.open_rows(), len(search.found)
-    aim = search.task.aim(search.seeds.scores[0], 0)
+    first = search.seeds.scores[0]
     chosen = search.rng.integers(len(steering), count)
     terms = [
         (
+            search.task.aim(first if first.shape == own.shape else own, 0),
             model,
             torch.where(chosen == position, -(settings.lambda1 or usual_lambda1), 1.0),
             choose_target(search.seeds.coverage[model], count, search.rng, near=False),
         )
         for position, model in enumerate(steering)
+        for own in [search.seeds.scores[model]]
     ]
     edits = search.constraint.start(search.seeds.x[rows])
     for _ in range(settings.iterations(ITERATIONS)):
-        gradients = [_gradient(search, rows, edits.x, aim, *term) for term in terms]
+        gradients = [_gradient(search, rows, edits.x, *term) for term in terms]
         gradient, size = torch.stack(gradients).sum(0), settings.step or usual_step
         edits = search.constraint.nudge(search.seeds.x[rows], edits, gradient, size, search.rng)
         search.submit(rows, edits)
