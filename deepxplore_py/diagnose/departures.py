@@ -9,8 +9,6 @@ from deepxplore_py.diagnose.program import Program, Step
 from deepxplore_py.diagnose.result import Kind, LayerError
 from deepxplore_py.diagnose.rounding import coarsest
 
-_PASSIVE = ("move", "cast")
-
 
 @dataclass(frozen=True)
 class Departure:
@@ -23,8 +21,8 @@ class Departure:
     """What the error looks like, in a sentence."""
     trainable: bool = False
     """Whether training could have made such a change."""
-    is_gain: bool = False
-    """Whether each channel merely has a factor of its own, which a later layer could undo."""
+    is_rounding: bool = False
+    """Whether rounding the baseline's weights to a shorter float explains it."""
 
 
 def failing(pair: Pair, matching: Matching) -> list[Match]:
@@ -64,7 +62,7 @@ def names(pair: Pair, segment: Segment, kind: Kind | None = None) -> tuple[str, 
 
 
 def _name(program: Program, steps: Sequence[Step], end: int, kind: Kind | None) -> str:
-    active = [step for step in steps if step.role not in _PASSIVE]
+    active = [step for step in steps if step.role not in ("move", "cast")]
     weighted = [step for step in active if step.weighted]
     likely = {
         "padding": weighted or [step for step in active if step.role == "window"],
@@ -74,8 +72,7 @@ def _name(program: Program, steps: Sequence[Step], end: int, kind: Kind | None) 
     }.get(kind)
     if chosen := likely or active:
         return chosen[-1].name
-    while end and program.step(end).role in _PASSIVE:
-        end = program.step(end).inputs[0]
+    end = program.origin(end)
     return program.step(end).name if end else "input"
 
 
@@ -83,16 +80,14 @@ def layer_errors(pair: Pair, matches: Sequence[Match]) -> list[LayerError]:
     """One row for each of the baseline's tensors, from the link to it with the least to spare."""
     worst: dict[int, Match] = {}
     for own in matches:
-        end = own.segment.link.theirs
-        while end and pair.baseline.step(end).role in _PASSIVE:
-            end = pair.baseline.step(end).inputs[0]
+        end = pair.baseline.origin(own.segment.link.theirs)
         if end not in worst or _rank(own.error) > _rank(worst[end].error):
             worst[end] = own
     rows = []
     for end, own in worst.items():
         layer, candidate_layer = names(pair, own.segment)
         error = own.error
-        if end and (end > 1 or error.within_range):
+        if end > 1 or not error.passes:
             rows.append(
                 LayerError(
                     layer=layer,

@@ -15,11 +15,12 @@ from deepxplore_py.data import Dataset
 from deepxplore_py.diagnose import heads, screening, versions, waking
 from deepxplore_py.diagnose.answers import by_answers
 from deepxplore_py.diagnose.departures import Departure, failing, layer_errors, names
+from deepxplore_py.diagnose.effects import undone
 from deepxplore_py.diagnose.kinds import classify
 from deepxplore_py.diagnose.matching import match
 from deepxplore_py.diagnose.opening import Unreadable, open_program, unlike_runtime
 from deepxplore_py.diagnose.pairs import Pair
-from deepxplore_py.diagnose.program import rows_of
+from deepxplore_py.diagnose.program import Values, rows_of
 from deepxplore_py.diagnose.ranges import bad_range
 from deepxplore_py.diagnose.result import Cause, Diagnosis
 from deepxplore_py.diagnose.wording import cause_of
@@ -32,7 +33,7 @@ CALL = 20_000
 """Work is counted in values computed, so that runs repeat. A call of a kernel costs this many."""
 SCREENING, CLIMBING = 3e8, 1.5e9
 """The work spent on the seeds, on searched inputs, and on all suspect layers together."""
-HELD = 6e7
+HELD = 4e7
 """How many values are held at a time."""
 REMATCHES = 4
 
@@ -92,11 +93,10 @@ class _Examination:
     def run(self, constraints: Sequence[Constraint], rng: Rng, assume_build: bool) -> Diagnosis:
         pair, some = self.pair, self._spread(max(self.chunk, 2))
         self.matching = matching = match(pair, some[:4], self.on_time)
-        failures = failing(pair, matching)
-        if not failures and not matching.complete:
+        if not matching.complete and not self.on_time():
             raise Unreadable("The time ran out before the layers were matched.")
         values = pair.candidate.run({0: some[:, None]}, pair.candidate.outputs)
-        found = [classify(pair, own.segment, values) for own in failures]
+        found = self._departures(values)
         is_build, evidence = versions.judge(pair, matching.matches, found)
         if assume_build and not is_build:
             is_build, evidence = True, f"It was declared to be a build. {evidence}"
@@ -108,21 +108,31 @@ class _Examination:
                 cause = cause_of(pair, narrow)
                 self._show(narrow)
             elif found:
-                cause = self._blame(found, some)
-            else:
+                cause = self._blame(found[0], some)
+            elif not self.unchecked:
                 self._check_coverage(some)
                 del values
                 cause = self._search(constraints, rng)
-        elif is_build is None:
-            self.unchecked.append("No layer can be held to a number format that is not known.")
         return Diagnosis(
             is_build=is_build,
             evidence=evidence,
-            checked=bool(is_build) and not cause and not self.unchecked,
-            unchecked=" ".join(dict.fromkeys(self.unchecked)) or None,
+            checked=is_build and not cause and not self.unchecked,
+            unchecked=" ".join(dict.fromkeys(self.unchecked if is_build else ())) or None,
             cause=cause,
             layers=layer_errors(pair, self.matching.matches),
         )
+
+    def _departures(self, values: Values) -> list[Departure]:
+        """Those of the present matching, classified on some of the candidate's values."""
+        failures = failing(self.pair, self.matching)
+        false = undone(self.pair, self.matching, failures)
+        for own in false[:1]:
+            name = names(self.pair, own.segment)[0]
+            self.unchecked.append(f"It differs at {name}, but makes up for that later on.")
+        found = [classify(self.pair, own.segment, values) for own in failures if own not in false]
+        if any(own.is_rounding for own in found):
+            self.unchecked.append("Its weights were rounded to a format that it no longer shows.")
+        return [own for own in found if not own.is_rounding]
 
     def _spread(self, count: int) -> Tensor:
         rows = torch.linspace(0, len(self.seeds) - 1, min(count, len(self.seeds))).long()
@@ -134,15 +144,11 @@ class _Examination:
             if own.segment == departure.segment:
                 own.error = replace(departure.error, within_range=departure.error.raw, saturation=0)
 
-    def _blame(
-        self, found: Sequence[Departure], x: Tensor, constraint: str | None = None
-    ) -> Cause | None:
-        """The first departure as the cause, unless it may be innocent."""
-        first, name = found[0], names(self.pair, found[0].segment)[0]
+    def _blame(self, first: Departure, x: Tensor, constraint: str | None = None) -> Cause | None:
+        """A departure as the cause, unless it may be innocent."""
+        name = names(self.pair, first.segment)[0]
         if versions.is_wide(self.pair, first):
             doubt = f"The layers before {name} could not be matched one by one."
-        elif first.is_gain and len(found) > 1:
-            doubt = f"The channels of {name} are rescaled, which later layers may undo."
         elif not self.end_alike and versions.is_last(self.pair, first):
             doubt = "One model gives logits and the other probabilities, so they end differently."
         elif not math.isfinite(first.error.raw) and self._is_finite(x):
@@ -179,9 +185,8 @@ class _Examination:
                 continue
             # Two tensors that were equal on the first inputs may have been confused.
             self.matching = matching = match(self.pair, witness, self.on_time)
-            failures = failing(self.pair, matching)
-            if found := [classify(self.pair, own.segment, matching.values) for own in failures]:
-                return self._blame(found, witness, constraint)
+            if found := self._departures(matching.values):
+                return self._blame(found[0], witness, constraint)
             self.rematches += 1
             if self.rematches > REMATCHES or not matching.complete:
                 self.unchecked.append("Its layers match differently from one input to the next.")

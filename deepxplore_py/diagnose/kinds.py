@@ -24,7 +24,7 @@ def classify(pair: Pair, segment: Segment, values: Values) -> Departure:
     """`values` holds the candidate's tensors on some inputs."""
     view = _View(pair, segment, values)
     tests = (view.infinite, view.input, view.output, view.clipped, view.wrapped, view.ending)
-    for test in (*tests, view.padding, view.affine, view.curve, view.rearranged):
+    for test in (*tests, view.rounded, view.padding, view.affine, view.curve, view.rearranged):
         if found := test():
             return found
     return view.otherwise()
@@ -125,6 +125,24 @@ class _View:
             )
         return None
 
+    def rounded(self) -> Departure | None:
+        """Weights that were rounded and then folded together no longer show their format."""
+        if self.error.within_range > 1e-4 * self.error.signal:
+            return None
+        for dtype, is_all in product((torch.float16, torch.bfloat16), (True, False)):
+            given = {start.theirs: self.theirs[start.theirs] for start in self.segment.starts}
+            for step in self.steps:
+                operands = {
+                    i: c.to(dtype).to(c.dtype)
+                    if c.is_floating_point() and (is_all or c.ndim > 1)
+                    else c
+                    for i, c in self.baseline.operands(step).items()
+                }
+                self.baseline.call(step, given, step.operation.bind(operands) if operands else None)
+            if self.fits(self._with(given)):
+                return self.found("weights or layout", "Its weights are rounded.", is_rounding=True)
+        return None
+
     def padding(self) -> Departure | None:
         if not any(s.role == "window" or "conv" in s.operation.kind.lower() for s in self.steps):
             return None
@@ -174,8 +192,7 @@ class _View:
         span = f"Each channel is scaled, by {gain.min():.6g} to {gain.max():.6g}"
         if len(gain) >= 4 and not gain.min() < 1 < gain.max():
             return self.found("scale or epsilon", f"{span}, as another epsilon would do.")
-        is_gain = power(lines.shift(lines.gain)) <= 10 * slack
-        return self.found("scale or epsilon", f"{span}.", trainable=True, is_gain=is_gain)
+        return self.found("scale or epsilon", f"{span}.", trainable=True)
 
     def curve(self) -> Departure | None:
         """Each value is another function of one value that the baseline has on the way."""

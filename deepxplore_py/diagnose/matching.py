@@ -135,8 +135,7 @@ class _Matcher:
 
     def _hides(self, cut: int, tensor: int) -> bool:
         """Whether a tensor comes out of a function that would flatten a weighted layer's error."""
-        while tensor > cut and self.ours.step(tensor).role in ("move", "cast"):
-            tensor = self.ours.step(tensor).inputs[0]
+        tensor = self.ours.origin(tensor)
         is_flat = tensor > cut and self.ours.step(tensor).role in ("softmax", "activation")
         return is_flat and self.ours.step(cut).weighted
 
@@ -164,7 +163,8 @@ class _Matcher:
         for end, others, _ in self._window(last.ours, own, layers):
             link = last._replace(theirs=end)
             fits = layouts(self.ours.sites[last.ours].shape, self.theirs.sites[end].shape)
-            if link == last or last.axes not in fits or end in [s.theirs for s in starts]:
+            is_back = before.error.passes and end < last.theirs
+            if is_back or last.axes not in fits or end in [start.theirs for start in starts]:
                 continue
             other = self._nearest(tensor, [*starts[:-1], link], only_near=found.error.raw / 4)
             if other and other.error.passes:
@@ -210,6 +210,10 @@ class _Matcher:
         layers = depth(self.ours.between({start.ours for start in starts}, [tensor]))
         theirs: Values = {}
         choices = self._choices(tensor, starts, layers, theirs)
+        if not choices and self.ours.step(tensor).role != "move":
+            # The baseline may need a layer here that the candidate has merged with another.
+            choices = self._choices(tensor, starts, layers + 1, theirs)
+            choices = [choice for choice in choices if choice.likeness > 0.99]
         if not choices:
             return None
         nearest = min(choice.distance for choice in choices)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import torch
 from torch import Tensor
 
 from deepxplore_py.diagnose.pairs import Pair
@@ -58,11 +59,14 @@ def unlike_runtime(
             continue
         if error > 20 * noise(program, program.run({0: x[:, None]}, [end]), [0], end, []):
             yield (
-                f"The runtime of {model.name} does not answer as its layers do one by one. Its "
-                "fused kernels may err, as int8 products saturate on some processors."
+                f"The runtime of {model.name} does not answer as its layers do one by one. If it "
+                "has signed 8-bit weights, their products may saturate on this processor: quantise "
+                "to unsigned weights, or with reduce_range."
             )
 
 
 def _answers(model: Model, x: Tensor) -> Tensor:
     assert isinstance(model, Adapter)
-    return model.runtime.run(model.preprocess(x.to(model.example.device))).cpu()
+    # One at a time, since dynamic quantisation takes its ranges from the whole batch.
+    rows = model.preprocess(x.to(model.example.device)).split(1)
+    return torch.cat([model.runtime.run(row).cpu() for row in rows])

@@ -151,6 +151,12 @@ class Program:
         assert step
         return step
 
+    def origin(self, tensor: int) -> int:
+        """The tensor of which this one is merely a rearranged, rounded or widened copy."""
+        while tensor and self.step(tensor).role in ("move", "cast"):
+            tensor = self.step(tensor).inputs[0]
+        return tensor
+
     def between(self, known: Collection[int], wanted: Iterable[int]) -> list[Step]:
         """The steps that lead from some tensors to others, in order."""
         steps: dict[int, Step] = {}

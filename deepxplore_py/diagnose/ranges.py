@@ -10,6 +10,7 @@ from torch import Tensor
 
 from deepxplore_py.diagnose import heads
 from deepxplore_py.diagnose.departures import Departure
+from deepxplore_py.diagnose.effects import spoilt
 from deepxplore_py.diagnose.matching import Match
 from deepxplore_py.diagnose.pairs import Pair, Segment, row_errors
 from deepxplore_py.diagnose.program import Values, depth
@@ -60,8 +61,6 @@ def _effect(pair: Pair, tensor: int, x: Tensor, error: Tensor) -> float:
     ends = [heads.scores(baseline, end) for end in baseline.outputs]
     if tensor > max(ends):
         return 0.0
-    clean = baseline.run({0: x}, [tensor, *ends])
-    spoilt = {i: value for i, value in clean.items() if i < tensor}
-    spoilt[tensor] = baseline.stored(tensor, baseline.real(tensor, clean[tensor]) + error)
-    baseline.run(spoilt, ends)
-    return max(_usual_share(*(baseline.real(i, v[i]) for v in (clean, spoilt))) for i in ends)
+    clean = {0: x}
+    changed = spoilt(baseline, clean, tensor, error, ends)
+    return max(_usual_share(*(baseline.real(i, v[i]) for v in (clean, changed))) for i in ends)

@@ -24,7 +24,7 @@ _PATTERNS: dict[Role, str] = {
     "|identity|alias|detach|contiguous|dropout|expand|(strided)?slice|select|split.*|unbind|unpack",
     "cast": "cast|tocopy|(de|dynamic|fake)?quant(ize)?(linear|per.*|with.*)?",
     "round": "round|rint",
-    "product": ".*(conv(?!ert)|gemm|matmul|fullyconnected|lstm|gru|rnn|einsum).*"
+    "product": ".*(conv(?!ert)|gemm|matmul|fullyconnected|lstm|gru|rnn|einsum|while).*"
     "|(add|b|badd)?b?mm|q?linear(relu)?(dynamic.*)?",
     "window": ".*pool.*|.*pad.*",
     "scale": ".*norm.*|(qlinear)?mul|(real)?div|r?sqrt",

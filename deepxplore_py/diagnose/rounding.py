@@ -73,7 +73,8 @@ def saturation(
         nonlocal changed
         for i in tensors:
             value, form = moved.get(i, values[i]), program.sites[i].format
-            moved[i] = form.unsaturated(value) if form and i != target else value
+            is_open = i != target and not _is_bounded(program, i)
+            moved[i] = form.unsaturated(value) if form and is_open else value
             changed = changed or not (moved[i] is value or torch.equal(moved[i], value))
 
     release(loose)
@@ -90,6 +91,13 @@ def power(x: Tensor) -> float:
     """The mean square of the finite values."""
     result = float(torch.linalg.vector_norm(x)) ** 2 / x.numel()
     return result if result < torch.inf else float(x.nan_to_num(0, 0, 0).double().square().mean())
+
+
+def _is_bounded(program: Program, tensor: int) -> bool:
+    """Whether it comes from a function whose values end where their range does."""
+    tensor = program.origin(tensor)
+    kind = program.step(tensor).operation.kind.lower() if tensor else ""
+    return kind.endswith(("sigmoid", "logistic", "tanh", "softmax"))
 
 
 def _widens(program: Program, step: Step) -> bool:

@@ -1,13 +1,13 @@
 """Check every linked layer on many inputs, quickly, and keep the inputs that look worst."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from deepxplore_py.diagnose.matching import Match
-from deepxplore_py.diagnose.pairs import Pair, row_errors
+from deepxplore_py.diagnose.pairs import Pair, Segment, row_errors
 from deepxplore_py.diagnose.program import Values, rows_of
 
 GAINS = (2.0, 8.0)
@@ -62,10 +62,22 @@ def suspects(pair: Pair, matches: Sequence[Match], values: Values) -> list[tuple
             larger = {tensor: value * gain for tensor, value in starts.items()}
             pair.candidate.run(larger, [segment.link.ours])
             ratio, expected, got = excess(pair, own, larger)
-            if ratio.max() > 1 and not pair.measure(segment, larger).passes:
+            if ratio.max() > 1 and not any(
+                pair.measure(s, larger).passes for s in _ties(pair, own)
+            ):
                 at = (got - expected).abs().nan_to_num(math.inf).argmax()
                 found[own] = -1 if expected.flatten()[at] < 0 else 1
     return list(found.items())
+
+
+def _ties(pair: Pair, own: Match) -> Iterator[Segment]:
+    """A segment, and those that end one step later, as after a limit that no input has reached."""
+    link, sites = own.segment.link, pair.baseline.sites
+    yield own.segment
+    for end in range(link.theirs + 1, len(sites)):
+        step, is_alike = pair.baseline.step(end), sites[end].shape == sites[link.theirs].shape
+        if step.inputs == (link.theirs,) and is_alike and step.role in ("activation", "clip"):
+            yield Segment(link._replace(theirs=end), own.segment.starts)
 
 
 def _is_quantised(pair: Pair, own: Match) -> bool:

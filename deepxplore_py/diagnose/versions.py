@@ -14,31 +14,27 @@ from deepxplore_py.diagnose.pairs import Pair, decibels
 from deepxplore_py.diagnose.program import depth
 
 MANY = 3
-ROUNDED_DB = 55.0
-"""Weights that were once rounded to float16 stay closer than this, and trained ones do not."""
 RELATED_DB = 0.0
 """Weights in another order give more error than signal. Training leaves less."""
 DRIFT = 2.5
 """How many times its expected error the typical layer of a version has, even within its margin."""
 
 
-def judge(
-    pair: Pair, matches: Sequence[Match], found: Sequence[Departure]
-) -> tuple[bool | None, str]:
+def judge(pair: Pair, matches: Sequence[Match], found: Sequence[Departure]) -> tuple[bool, str]:
     """Whether it is a build, and why."""
     layers = [own for own in matches if _layers(pair, own)]
     sound = sum(_layers(pair, own) for own in layers if own.error.may_be_saturation)
     total = sum(_layers(pair, own) for own in layers)
     changed = [d for d in found if d.trainable]
-    if len(changed) > 1 and all(_decibels(d) > ROUNDED_DB for d in changed):
-        return None, "Its weights differ very slightly, as if they had once been rounded."
+    # Through the noise of int8, training can look like a change of scale.
+    blurred = [d for d in found if d.kind == "scale or epsilon" and _is_near(d)]
     if changed and not sound:
         return False, "None of its layers with weights computes what the baseline's does."
     if len(changed) >= MANY or sum(_decibels(d) > RELATED_DB for d in changed) > 1:
         return False, f"It has other weights than the baseline in at least {len(changed)} layers."
     # A light fine-tune that is then quantised may stay within the margin of most layers.
     drift = [own.error.within_range / (own.error.noise or math.inf) for own in layers]
-    if len(changed) == len(found) and len(drift) >= MANY and median(drift) > DRIFT:
+    if all(d in changed + blurred for d in found) and len(drift) >= MANY and median(drift) > DRIFT:
         return False, "Most of its layers differ from the baseline's by more than rounding does."
     is_mild = bool(changed) and changed[0] is found[0] and _decibels(found[0]) > RELATED_DB
     if is_mild and is_last(pair, found[0]):
@@ -69,6 +65,10 @@ def is_last(pair: Pair, departure: Departure) -> bool:
                 return False
             later.update(step.outputs)
     return True
+
+
+def _is_near(departure: Departure) -> bool:
+    return departure.error.within_range < 10 * departure.error.allowed
 
 
 def _decibels(departure: Departure) -> float:

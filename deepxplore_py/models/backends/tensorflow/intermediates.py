@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
-from deepxplore_py.errors import require
+from deepxplore_py.errors import ModelError, require
 from deepxplore_py.models.intermediates import Intermediates, Kernel, Operation, Reader, to_torch
 
 tf = require("tensorflow", "tensorflow")
@@ -24,16 +24,19 @@ def intermediates(runtime: Any) -> Reader:
 
 def _read(runtime: Any, x: Tensor) -> Intermediates:
     batch, layers = runtime.batch or 1, dict[str, str]()
-    if runtime.framework == "keras":
+    # A SavedModel's signature is one opaque call until it is frozen.
+    inner = getattr(runtime, "_frozen", runtime)
+    if inner is None:
+        raise ModelError("its graph cannot be frozen")
 
-        def call(inputs: Any) -> Any:
-            with _naming(runtime.network, inputs.graph, layers):
-                return runtime.call(inputs)
-    else:
-        call = runtime.call
+    def call(inputs: Any) -> Any:
+        with _naming(runtime.network, inputs.graph, layers):
+            return inner.call(inputs)
+
     spec = tf.TensorSpec([batch, *x.shape[1:]], tf.float32)
     function = tf.function(call, autograph=False).get_concrete_function(spec)
-    if runtime.framework != "keras":  # A signature is one opaque call until it is frozen.
+    if any("While" in op.type for op in function.graph.get_operations()):
+        # A loop reads its variables within, and frozen ones are among its operands.
         from tensorflow.python.framework.convert_to_constants import (
             convert_variables_to_constants_v2,
         )
@@ -49,40 +52,72 @@ def _read(runtime: Any, x: Tensor) -> Intermediates:
                 result.constants[tensor.name] = to_torch(variable.numpy())
     copied: dict[str, str] = {}
     for op in function.graph.get_operations():
-        inputs = tuple(copied.get(tensor.name, tensor.name) for tensor in op.inputs)
-        outputs = tuple(tensor.name for tensor in op.outputs)
-        if op.type in _COPIES:
-            copied.update(zip(outputs, inputs, strict=True))
-        elif op.type == "Const" and op.outputs[0].dtype != tf.string:
-            result.constants[outputs[0]] = to_torch(tf.make_ndarray(op.get_attr("value")))
+        outputs = [tensor for tensor in op.outputs if not _is_opaque(tensor)]
+        keys = tuple(tensor.name for tensor in outputs)
+        inputs = {tensor.name: copied.get(tensor.name, tensor.name) for tensor in _operands(op)}
+        if op.type in _COPIES and not any(map(_is_opaque, op.inputs)):
+            copied.update(zip(keys, (inputs[tensor.name] for tensor in op.inputs), strict=True))
+        elif op.type == "Const" and outputs and outputs[0].dtype != tf.string:
+            result.constants[keys[0]] = to_torch(tf.make_ndarray(op.get_attr("value")))
         elif op.type != "Placeholder" and outputs:
-            scope = re.sub(r"(Stateful)?PartitionedCall(_\d+)?/", "", op.name)
+            scope = re.sub(r"^import/|(Stateful)?PartitionedCall(_\d+)?/", "", op.name)
             result.operations.append(
                 Operation(
                     name=layers.get(op.name) or scope.rpartition("/")[0] or scope,
-                    kind=op.type,
-                    inputs=inputs,
-                    outputs=outputs,
-                    bind=partial(_bind, op, function),
+                    kind="While" if op.type == "TensorListStack" else op.type,
+                    inputs=tuple(inputs.values()),
+                    outputs=keys,
+                    bind=partial(_bind, outputs, list(inputs), function),
                 )
             )
     result.outputs = [copied.get(tensor.name, tensor.name) for tensor in function.outputs]
     return result
 
 
-def _bind(op: Any, function: Any, constants: Mapping[int, Tensor]) -> Kernel:
+def _is_opaque(tensor: Any) -> bool:
+    """A loop's list of tensors, or a variable's handle, has no value outside TensorFlow."""
+    is_handle = tensor.dtype == tf.resource and tensor.op.type != "Placeholder"
+    return bool(is_handle or tensor.dtype == tf.variant)
+
+
+def _operands(op: Any) -> Iterator[Any]:
+    """An operation's inputs. In place of an opaque one come those that it is made from."""
+    for tensor in op.inputs:
+        yield from _operands(tensor.op) if _is_opaque(tensor) else [tensor]
+
+
+def _bind(
+    outputs: list[Any], names: list[str], function: Any, constants: Mapping[int, Tensor]
+) -> Kernel:
     """The function is held because it owns the graph, and the bodies of its loops."""
-    kernel, fixed = getattr(tf.raw_ops, op.type), {i: _eager(v) for i, v in constants.items()}
-    wanted = inspect.signature(kernel).parameters
+    fixed = {names[i]: _eager(value) for i, value in constants.items()}
+    varying = [name for name in names if name not in fixed]
+    kernels: dict[str, Callable[[Iterator[Any]], list[Any]]] = {}
+
+    def compute(tensor: Any, known: dict[str, Any]) -> Any:
+        if tensor.name not in known:
+            op = tensor.op
+            kernel = kernels.get(op.name) or kernels.setdefault(op.name, _kernel(op))
+            results = kernel(compute(operand, known) for operand in op.inputs)
+            known.update(zip((own.name for own in op.outputs), results, strict=True))
+        return known[tensor.name]
+
+    def run(*values: Tensor) -> list[Tensor]:
+        known = fixed | dict(zip(varying, map(_eager, values), strict=True))
+        return [to_torch(compute(tensor, known).numpy()) for tensor in outputs]
+
+    return run
+
+
+def _kernel(op: Any) -> Callable[[Iterator[Any]], list[Any]]:
+    function = getattr(tf.raw_ops, op.type)
+    wanted = inspect.signature(function).parameters
     settings = {key: op.get_attr(key) for key in op.node_def.attr if key in wanted}
     lengths = [_length(op, argument) for argument in op.op_def.input_arg]
 
-    def run(*values: Tensor) -> list[Tensor]:
-        rest = map(_eager, values)
-        flat = (fixed[i] if i in fixed else next(rest) for i in range(len(op.inputs)))
+    def run(flat: Iterator[Any]) -> list[Any]:
         given = (next(flat) if n is None else list(islice(flat, n)) for n in lengths)
-        results = kernel(**dict(zip(wanted, given, strict=False)), **settings)
-        return [to_torch(result.numpy()) for result in tf.nest.flatten(results)]
+        return tf.nest.flatten(function(**dict(zip(wanted, given, strict=False)), **settings))
 
     return run
 
@@ -113,7 +148,8 @@ def _naming(network: Any, graph: Any, names: dict[str, str]) -> Iterator[None]:
 
         return call
 
-    layers = network._flatten_layers(include_self=False)
+    flatten = getattr(network, "_flatten_layers", None)
+    layers = flatten(include_self=False) if flatten else []
     before = [(layer, vars(layer).get("call")) for layer in layers]
     try:
         for layer, _ in before:

@@ -50,6 +50,8 @@ def _read(runtime: Any, x: Tensor) -> Intermediates:
             result.constants[index] = to_torch(array.reshape(_shape(tensor)))
     start = int(graph.inputs[0])
     result.convert_input(start, np.dtype(_TYPES[first.type]), result.integers.get(start))
+    inner = (tensor for other in model.subgraphs[1:] for tensor in other.tensors)
+    is_narrow = any(_TYPES[tensor.type] in ("int8", "uint8", "float16") for tensor in inner)
     known = {start, *result.constants}
     for operator in graph.operators:
         code = model.operatorCodes[operator.opcodeIndex]
@@ -66,6 +68,7 @@ def _read(runtime: Any, x: Tensor) -> Intermediates:
                 inputs=inputs,
                 outputs=outputs,
                 bind=partial(_bind, model, operator, inputs, kind in _CALL_SUBGRAPHS),
+                hides_weights=kind in _CALL_SUBGRAPHS and is_narrow,
                 rounds_input=any(quantised) and not quantised[0],
             )
         )
