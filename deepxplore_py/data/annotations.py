@@ -47,3 +47,10 @@ def unlabelled(data: Dataset, why: str | None = None) -> Dataset:
         labels_guessed=False,
         notes=(*data.notes, *([f"Labels are not used: {why}."] if why else [])),
     )
+
+
+def write_names(folder: Path, names: Sequence[str]) -> None:
+    if not names:
+        return
+    lines = (" ".join(name.split()) or str(number) for number, name in enumerate(names))
+    (folder / "classes.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

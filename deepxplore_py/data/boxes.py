@@ -29,6 +29,10 @@ class _Labelled:
     origin: Path
 
 
+def no_boxes(count: int) -> np.ndarray:
+    return np.tile(np.float32([0, 0, 0, 0, 0, -1]), (count, MOST_OBJECTS, 1))
+
+
 def with_boxes(data: Dataset, classes: int, names: Sequence[str]) -> Dataset:
     """The data with the boxes that lie beside its photos. `classes` is 0 if it is not known."""
     if data.y is not None and data.y.shape[1:] == (MOST_OBJECTS, 6):
@@ -40,22 +44,21 @@ def with_boxes(data: Dataset, classes: int, names: Sequence[str]) -> Dataset:
     present = np.unique(np.concatenate([rows[:, 0] for rows in found.objects])).astype(int)
     numbers = annotations.renumbering(found.names, present, names)
     count = max(len(found.names), present.max(initial=0) + 1)
-    if numbers is None and names and found.names:
+    if numbers is None and names and not all(map(str.isdecimal, found.names)):
         return annotations.unlabelled(
             data, f"{found.origin.name} names other classes than the models"
         )
     if numbers is None and classes and (count > classes or len(found.names) not in (0, classes)):
         why = f"{found.origin.name} has {count} classes, and the models {classes}"
         return annotations.unlabelled(data, f"{why}. --classes names those of the models")
-    y = np.zeros((len(data), MOST_OBJECTS, 6), np.float32)
-    y[..., 5] = -1
+    y = no_boxes(len(data))
     for row, (photo, rows) in enumerate(zip(photos, found.objects, strict=True)):
         if len(rows) > MOST_OBJECTS:
             raise DataError(f"{photo} has {len(rows):,} objects. The limit is {MOST_OBJECTS:,}.")
         low, high = np.tile(frames.place(images.upright_size(photo), data.framing).reshape(2, 2), 2)
         labels = rows[:, 0] if numbers is None else numbers[rows[:, 0].astype(int)]
         y[row, : len(rows)] = np.c_[low + rows[:, 1:] * (high - low), np.ones(len(rows)), labels]
-    note = f"The true boxes are those in {found.origin.name}."
+    note = f"Read the true boxes in {found.origin.name}{'/' * found.origin.is_dir()}."
     return replace(data, y=y, class_names=names or found.names, notes=(*data.notes, note))
 
 
@@ -184,3 +187,48 @@ def _numbered(
         for own, photo in zip(ids, photos, strict=True)
     ]
     return _Labelled(objects, tuple(categories.get(n, str(n)) for n in order), file)
+
+
+def _in_frame(data: Dataset) -> Iterator[list[tuple[int, np.ndarray, np.ndarray]]]:
+    """For each image, each object's class, top left corner and size, cut to the frame."""
+    assert data.y is not None
+    for rows in data.y.astype(float):
+        rows = rows[rows[:, 5] >= 0]
+        boxes = zip(rows[:, 5], rows[:, :4].clip(0, 1).reshape(-1, 2, 2), strict=True)
+        yield [(int(label), low, high - low) for label, (low, high) in boxes if (high > low).all()]
+
+
+def _write_yolo(folder: Path, data: Dataset) -> None:
+    (folder / "labels").mkdir()
+    for file, objects in zip(data.files, _in_frame(data), strict=True):
+        lines = (
+            "{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(label, *(low + size / 2), *size)
+            for label, low, size in objects
+        )
+        (folder / "labels" / f"{Path(file).stem}.txt").write_text("".join(lines))
+    annotations.write_names(folder, data.class_names)
+
+
+def _write_coco(folder: Path, data: Dataset) -> None:
+    height, width = data.x.shape[1:3]
+    found = [
+        {"image_id": row, "category_id": label, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
+        for row, objects in enumerate(_in_frame(data), 1)
+        for label, *sides in objects
+        for box in [(np.array(sides) * [width, height]).round(3).ravel().tolist()]
+    ]
+    names = {each["category_id"]: str(each["category_id"]) for each in found}
+    names |= enumerate(data.class_names)
+    content = {
+        "images": [
+            {"id": row, "file_name": Path(file).name, "height": height, "width": width}
+            for row, file in enumerate(data.files, 1)
+        ],
+        "annotations": [{"id": number, **each} for number, each in enumerate(found, 1)],
+        "categories": [{"id": i, "name": name} for i, name in sorted(names.items())],
+    }
+    (folder / "annotations").mkdir()
+    (folder / "annotations" / "instances.json").write_text(json.dumps(content), encoding="utf-8")
+
+
+WRITERS = {"yolo": _write_yolo, "coco": _write_coco}

@@ -154,7 +154,7 @@ def reconcile_labels(data: Dataset, class_count: int, class_names: Sequence[str]
         return data
     if data.labels_guessed:
         return _settle_guess(data, data.y, class_count, tuple(class_names))
-    if data.y.dtype.kind == "f":
+    if data.y.dtype.kind == "f" or data.y.ndim > 2:
         raise DataError(
             "The labels are not class numbers, but the models are taken for classifiers. "
             "Correct the labels, or name the models' task with --task."

@@ -200,12 +200,24 @@ def _from_arrays(
     total = source.shape[0]
     if y is not None and len(y) != total:
         raise DataError(f"There are {total:,} inputs but {len(y):,} labels. Give one for each.")
-    index, fields = _sample(total, y, request, class_names)
+    masks = y if y is not None and y.ndim == 3 and y.dtype.kind in "biu" else None
+    index, fields = _sample(total, y if masks is None else None, request, class_names)
     x = source[slice(None) if len(index) == total else index]
     given = kinds.Given(
         x=x, index=index, table=table, from_torch=from_torch, time_axis=request.time_axis
     )
     x, space, notes = kinds.place(given, request.space)
+    if masks is not None:
+        if (
+            x.ndim != 4
+            or masks.shape[1:] != x.shape[1:3]
+            or request.size not in (None, x.shape[1:3])
+        ):
+            raise DataError(
+                f"y is of shape {masks.shape}. Give one label or value per input, or else masks "
+                "of the size at which the images are tested."
+            )
+        fields["y"] = masks[index].astype(np.int16)
     return Dataset(x=x, space=space, index=index, notes=notes, **fields)
 
 

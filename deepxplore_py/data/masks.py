@@ -11,14 +11,30 @@ from deepxplore_py.data.dataset import Dataset
 from deepxplore_py.errors import DataError
 
 _FOLDERS = ("masks", "labels", "annotations", "SegmentationClass")
-_IGNORED = 255
+_WHITE = 255
 
 
 def with_masks(data: Dataset, classes: int) -> Dataset:
-    """The data with the masks that lie beside its photos. `classes` is 0 if it is not known."""
-    if data.y is not None and data.y.shape == data.x.shape[:3]:
+    """The data with the masks that came with it, or lie beside its photos.
+
+    `classes` is 0 if it is not known.
+    """
+    if data.y is None or data.y.shape != data.x.shape[:3]:
+        data = _from_files(annotations.unlabelled(data))
+    if (y := data.y) is None:
         return data
-    data, photos = annotations.unlabelled(data), frames.photos(data)
+    # Black and white are two classes. Among numbers, white is no label.
+    if classes <= _WHITE:
+        two = classes == 2 and not ((y > 0) & (y != _WHITE)).any()
+        y = np.where(y == _WHITE, np.int16(1 if two else -1), y)
+    if classes and y.max() >= classes:
+        why = f"the masks have classes up to {y.max()}, and the models have {classes} classes"
+        return annotations.unlabelled(data, why)
+    return replace(data, y=y)
+
+
+def _from_files(data: Dataset) -> Dataset:
+    photos = frames.photos(data)
     places = (annotations.counterparts(photo, _FOLDERS, ".png") for photo in photos)
     found = [
         next((file for file in options if file != photo and file.is_file()), None)
@@ -26,21 +42,14 @@ def with_masks(data: Dataset, classes: int) -> Dataset:
     ]
     if (first := next(filter(None, found), None)) is None:
         return data
-    y, values = np.full(data.x.shape[:3], -1, np.int16), set()
+    y = np.full(data.x.shape[:3], -1, np.int16)
     for frame, photo, file in zip(y, photos, found, strict=True):
         if file is None:
             return annotations.unlabelled(data, f"{photo.name} has no mask in {first.parent.name}")
         if (mask := _read(file, images.upright_size(photo))) is None:
             return annotations.unlabelled(data, f"{file.name} holds colours, not class numbers")
-        values.update(np.unique(mask).tolist())
         frames.paste(Image.fromarray(mask), frame, data.framing, Image.Resampling.NEAREST)
-    if classes <= _IGNORED:  # Black and white are two classes. Among numbers, white is no label.
-        y[y == _IGNORED] = 1 if classes == 2 and values <= {0, _IGNORED} else -1
-    if classes and y.max() >= classes:
-        why = f"the masks have classes up to {y.max()}, and the models have {classes} classes"
-        return annotations.unlabelled(data, why)
-    note = f"The true masks are those in {first.parent.name}."
-    return replace(data, y=y, notes=(*data.notes, note))
+    return replace(data, y=y, notes=(*data.notes, f"Read the masks in {first.parent.name}/."))
 
 
 def _read(file: Path, size: images.Size) -> np.ndarray | None:
@@ -54,4 +63,20 @@ def _read(file: Path, size: images.Size) -> np.ndarray | None:
             )
         )
     plain = mask.shape[2] == 2 or (mask == mask[..., :1]).all()
-    return mask[..., 0].clip(max=2**15 - 1) if plain else None
+    return np.where(mask[..., 0] < 2**15, mask[..., 0], -1) if plain else None
+
+
+def as_image(mask: np.ndarray) -> Image.Image:
+    """No label is white, as in the masks that people train on."""
+    return Image.fromarray(mask.astype(np.uint8 if mask.max() < _WHITE else np.uint16))
+
+
+def _write(folder: Path, data: Dataset) -> None:
+    assert data.y is not None
+    (folder / "masks").mkdir()
+    for file, mask in zip(data.files, data.y, strict=True):
+        as_image(mask).save(folder / "masks" / Path(file).name)
+    annotations.write_names(folder, data.class_names)
+
+
+WRITERS = {"masks": _write}

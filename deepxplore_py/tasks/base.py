@@ -3,9 +3,10 @@
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -86,6 +87,8 @@ class Task(ABC):
     """The `skill` above which a model is taken to be fed the right inputs."""
     output_layer: ClassVar[str | None] = "outputs"
     """What a network's last layer is called among its neurons; None if those are no neurons."""
+    label_files: ClassVar[Mapping[str, Callable[[Path, Dataset], None]]] = {}
+    """What writes its labels beside a folder of images, by format. The first is the default."""
     same_outputs: ClassVar[str | None] = None
     """What the outputs are called, if all models must have the same number of them."""
 
@@ -219,6 +222,10 @@ class Task(ABC):
     def truths(self, y: np.ndarray) -> list[Any]:
         """Labels as answers."""
         return y.tolist()
+
+    def labels(self, answers: Sequence[Any]) -> np.ndarray:
+        """Answers as labels to train on."""
+        return np.array(answers, np.int64 if self.discrete else np.float64)
 
     def errors(self, predictions: Tensor, truth: Tensor) -> Tensor:
         """(N,): the loss on each input, which is 0 where the answer is the truth."""

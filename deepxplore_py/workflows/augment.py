@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,6 +31,7 @@ _LABELLED_BY = {
     "agreed": "the models' agreed answer on the seed",
     "vote": "the models' majority vote",
 }
+_FILES = (".csv", ".npy", ".tsv", ".zip")
 _FOLDER_NAME = re.compile(r"[^\W_][\w ,()'&+-]{0,79}(?<! )")
 
 
@@ -81,6 +83,8 @@ class TrainingSet(torch.utils.data.Dataset):
     def __getitem__(self, row: int) -> tuple[Tensor, Any]:
         assert self.data.y is not None
         x, label = units(self.data.batch(np.array([row]))[0]).float(), self.data.y[row]
+        if label.ndim > 1:  # Boxes, or a mask.
+            return x, torch.tensor(label if label.dtype.kind == "f" else label.astype(np.int64))
         if label.ndim:
             return x, torch.tensor(label, dtype=torch.float32)
         return x, (_Value if label.dtype.kind == "f" else _Class)(label)
@@ -107,23 +111,26 @@ def augment(
     *,
     out: str | os.PathLike[str] | None = None,
     label: Literal["seed", "vote"] = "seed",
+    format: str | None = None,
 ) -> TrainingSet:
     """Label a run's findings for training.
 
     Args:
-        out: A new .npz file, or a new folder for class folders of images. None writes nothing.
+        out: A new .npz file, or a new folder for images: in class folders, or with their boxes or
+            masks. None writes nothing.
         label: "seed" takes the seed's true label if it is known, or else the models' agreed
             answer on the seed. "vote" takes the majority's answer on the finding itself.
+        format: How boxes are written: "yolo", which is the default, or "coco".
     """
     run = open_run(run)
     require_suited("augment", run.task)
     _check_label(run, label)
-    as_folders = out is not None and _is_folder(Path(out), run)
+    write = None if out is None else _writer(Path(out), run, format)
     result = _labelled(run, label)
-    if out is None:
+    if out is None or write is None:
         return result
     with whole(Path(out)) as draft:
-        (_write_folders if as_folders else _write_archive)(result, draft)
+        write(result, draft)
     return replace(result, path=Path(out))
 
 
@@ -136,7 +143,7 @@ def _labelled(run: Run, label: str) -> TrainingSet:
     findings, y, sources = zip(*kept, strict=True)
     data = Dataset(
         x=_inputs(run, findings),
-        y=np.array(y, np.int64 if run.task.discrete else np.float64),
+        y=run.task.labels(y),
         index=np.arange(len(y)),
         class_names=tuple(run.manifest.data.class_names),
         space=run.space,
@@ -156,14 +163,23 @@ def _check_label(run: Run, label: str) -> None:
         raise UsageError("A majority vote needs three or more classifiers. Drop --label vote.")
 
 
-def _is_folder(out: Path, run: Run) -> bool:
+def _writer(out: Path, run: Run, format: str | None) -> Callable[[TrainingSet, Path], None]:
+    formats = run.task.label_files
+    if format not in (None, *formats):
+        fix = f"Choose from {', '.join(formats)}." if formats else "Drop it."
+        raise UsageError(f"--format {format} does not apply to the task {run.task.name}. {fix}")
+    if formats:
+        if out.suffix.lower() in (".npz", *_FILES) or run.space.suffix != ".png":
+            raise UsageError("These labels go beside grey or RGB images. Give a folder as --out.")
+        classes = max(model.outputs or 0 for model in run.manifest.models)
+        return partial(_write_photos, formats[format or next(iter(formats))], classes)
     if out.suffix.lower() == ".npz":
-        return False
+        return _write_archive
     if run.task.name not in SUITS["augment into class folders"] or run.space.suffix != ".png":
         raise UsageError("Class folders hold grey or RGB images with classes. Give --out FILE.npz.")
-    if out.suffix.lower() in (".csv", ".npy", ".tsv", ".zip"):
+    if out.suffix.lower() in _FILES:
         raise UsageError(f"Cannot write a {out.suffix} file. Give --out FILE.npz, or a folder.")
-    return True
+    return _write_folders
 
 
 def _of_seed(finding: Finding, run: Run) -> tuple[Answer, LabelSource]:
@@ -207,6 +223,20 @@ def _write_folders(result: TrainingSet, out: Path) -> None:
     write_csv(out / "provenance.csv", ["file", "label", *(f.name for f in fields(Origin))], rows)
     if empty := len(names) - len(np.unique(data.y)):
         tell([f"{empty} class folder(s) are empty. torchvision needs allow_empty=True for them."])
+
+
+def _write_photos(
+    write_labels: Callable[[Path, Dataset], None], classes: int, result: TrainingSet, out: Path
+) -> None:
+    data = result.data
+    files = tuple(f"images/{row:06}.png" for row in range(len(data)))
+    (out / "images").mkdir(parents=True)
+    for file, x in zip(files, data.x, strict=True):
+        save_input(out / file, x)
+    names = data.class_names or tuple(map(str, range(classes)))
+    write_labels(out, replace(data, files=files, class_names=names))
+    rows = [[file, *astuple(origin)] for file, origin in zip(files, result.origins, strict=True)]
+    write_csv(out / "provenance.csv", ["file", *(f.name for f in fields(Origin))], rows)
 
 
 def _folder_names(names: Sequence[str], classes: int) -> list[str]:

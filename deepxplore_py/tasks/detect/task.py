@@ -14,7 +14,7 @@ from torch import Tensor
 
 from deepxplore_py import defaults
 from deepxplore_py.data import Dataset
-from deepxplore_py.data.boxes import MOST_OBJECTS, with_boxes
+from deepxplore_py.data.boxes import MOST_OBJECTS, WRITERS, no_boxes, with_boxes
 from deepxplore_py.data.text import listing
 from deepxplore_py.errors import ModelError
 from deepxplore_py.tasks import drawing
@@ -55,6 +55,7 @@ class Detect(OnPhotos):
     min_gap: float = defaults.OBJECT_GAP
 
     decodes = True
+    label_files = WRITERS
 
     @property
     def threshold(self) -> float:  # type: ignore[override]
@@ -153,13 +154,19 @@ class Detect(OnPhotos):
 
     def predictions(self, scores: Tensor) -> Tensor:
         objects = reported(scores, self.confidence)[:, :MOST_OBJECTS, :6]
-        rows = objects.new_zeros(len(objects), MOST_OBJECTS, 6)
-        rows[..., CLASS] = -1
+        rows = objects.new_tensor(no_boxes(len(objects)))
         rows[:, : objects.shape[1]] = objects
         return rows
 
     def truths(self, y: np.ndarray | Tensor) -> list[Any]:
         return [Detections(objects=as_objects(torch.as_tensor(rows))) for rows in y]
+
+    def labels(self, answers: Sequence[Any]) -> np.ndarray:
+        y = no_boxes(len(answers))
+        for rows, answer in zip(y, answers, strict=True):
+            objects = as_rows(answer["objects"][:MOST_OBJECTS]).numpy()
+            rows[: len(objects)] = objects
+        return y
 
     def _counts(self, predictions: Tensor, truth: Tensor) -> Tensor:
         """(3, N): the objects that are right, that are reported, and that are there."""

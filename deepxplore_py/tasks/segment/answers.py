@@ -8,14 +8,14 @@ import numpy as np
 from PIL import Image
 
 from deepxplore_py.data.images import MAX_SIDE
+from deepxplore_py.data.masks import as_image
 
 _PREFIX = "data:image/png;base64,"
 
 
 def as_text(labels: np.ndarray) -> str:
-    """No label is the highest value of the PNG's 8 or 16 bits, as in masks that people train on."""
     file = io.BytesIO()
-    Image.fromarray(labels.astype(np.uint8 if labels.max() < 255 else np.uint16)).save(file, "PNG")
+    as_image(labels).save(file, "PNG")
     return _PREFIX + base64.b64encode(file.getvalue()).decode()
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from deepxplore_py import defaults
 from deepxplore_py.data import Dataset
-from deepxplore_py.data.masks import with_masks
+from deepxplore_py.data.masks import WRITERS, with_masks
 from deepxplore_py.data.text import listing
 from deepxplore_py.errors import ModelError
 from deepxplore_py.tasks import drawing
@@ -35,6 +35,8 @@ class Segment(OnPhotos):
 
     area: float = defaults.AREA
     min_gap: float = defaults.MIN_GAP
+
+    label_files = WRITERS
 
     @property
     def threshold(self) -> float:  # type: ignore[override]
@@ -111,6 +113,9 @@ class Segment(OnPhotos):
 
     def truths(self, y: np.ndarray) -> list[Any]:
         return list(map(as_text, y))
+
+    def labels(self, answers: Sequence[Any]) -> np.ndarray:
+        return np.stack(list(map(as_labels, answers)))
 
     def errors(self, predictions: Tensor, truth: Tensor) -> Tensor:
         """The share of the pixels that have a label in both, and not the same."""
