@@ -1,4 +1,4 @@
-"""A second opinion on saved findings of detectors and segmenters. It imports none of the package."""
+"""A second opinion on findings of detectors and segmenters. It imports none of the package."""
 
 import json
 from collections.abc import Callable
@@ -136,7 +136,7 @@ def pixels_differ(a: tuple, b: tuple, patches: np.ndarray) -> bool:
     leads = np.minimum(p.max(1) - p[rows, q.argmax(1)], q.max(1) - q[rows, p.argmax(1)])
     disputed = leads >= 0.01
     for sure, tied in permutations([np.sort(p, 1), np.sort(q, 1)]):
-        disputed |= (sure[:, -1] - sure[:, -2] >= 0.9) & (tied[:, -1] == tied[:, -2])
+        disputed |= (sure[:, -1] - sure[:, -2] >= 0.9) & (tied[:, -1] - tied[:, 0] < 0.01)
     return bool(disputed.mean() >= 0.05)
 
 

@@ -33,7 +33,8 @@ def whole_frames(data: Dataset, networks: Sequence[Preprocess]) -> Dataset:
     # At the networks' own size, what is saved is what they were given.
     if data.framing is None and len(own) == 1 and isinstance(shared := own.pop(), tuple):
         size = shared
-    boxing = next((network for network in networks if network.fit == "letterbox"), None)
+    # A network that is given only its shorter side keeps a photo's proportions too.
+    boxing = next((n for n in networks if n.fit == "letterbox" or isinstance(n.size, int)), None)
     framing = Preprocess(size=size)
     if boxing:
         framing = replace(framing, fit="letterbox", corner=boxing.corner)

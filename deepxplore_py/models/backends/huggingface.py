@@ -19,23 +19,27 @@ _TASKS = {
     "single_label_classification": "classify",
     "multi_label_classification": "multilabel",
     "regression": "regress",
+    "ObjectDetection": "detect",
+    "SemanticSegmentation": "segment",
 }
 _UNREAD = "does more than resize, crop and normalise"
 
 
 class Classifier(nn.Module):
-    """From pixel values to one output: the logits, or an embedding."""
+    """From pixel values to the logits, with their boxes if it has any, or to an embedding."""
 
     def __init__(self, model: nn.Module, processor: Any, output: str) -> None:
         super().__init__()
         self.model, self.processor, self.output = model, processor, output
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor | dict[str, Tensor]:
         inputs = model_inputs(self.processor, x)
         model: Any = self.model
         if hasattr(model, "get_image_features"):  # It has a tower for text as well.
             return model.get_image_features(**inputs).pooler_output
         result = model(**inputs)
+        if self.output == "pred_boxes":
+            return {key: result[key] for key in ("logits", "pred_boxes")}
         return result.last_hidden_state[:, 0] if self.output == "cls" else result[self.output]
 
 
@@ -50,7 +54,8 @@ class HubRuntime(TorchRuntime):
             self.preprocess = read_processor(self.module.processor, *space.shape[1:])
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        return {self.module.output: self.call(x, self._format)}
+        result = self.call(x, self._format)
+        return result if isinstance(result, dict) else {self.module.output: result}
 
 
 def load(spec: ModelSpec, device: torch.device) -> Runtime:
@@ -70,10 +75,11 @@ def load(spec: ModelSpec, device: torch.device) -> Runtime:
         )
     runtime = HubRuntime(Classifier(model, processor, output), device)
     runtime.name += f", transformers {transformers.__version__}"
-    runtime.task = (
-        _TASKS.get(getattr(config, "problem_type", "")) if output == "logits" else "embed"
-    )
-    runtime.class_names = _class_names(config) if output == "logits" else ()
+    runtime.task = "embed"
+    if output in ("logits", "pred_boxes"):
+        purpose = kind.__name__.partition("For")[2]
+        runtime.task = _TASKS.get(purpose) or _TASKS.get(getattr(config, "problem_type", ""))
+        runtime.class_names = _class_names(config)
     runtime.understood = is_understood(processor)
     if not runtime.understood and not (spec.like or (spec.size and spec.mean and spec.std)):
         raise ModelError(
@@ -106,6 +112,10 @@ def _kind(transformers: Any, config: Any) -> tuple[Any, str]:
     kind = getattr(transformers, name, None)
     if "ForImageClassification" in name:
         return kind or transformers.AutoModelForImageClassification, "logits"
+    if kind and name.endswith("ForSemanticSegmentation"):
+        return kind, "logits"
+    if kind and name.endswith("ForObjectDetection") and not hasattr(config, "text_config"):
+        return kind, "pred_boxes"
     takes_images = getattr(kind, "main_input_name", None) == "pixel_values"
     if name.endswith("Model") and hasattr(kind, "get_image_features"):
         return kind, "image_embeds"
@@ -115,8 +125,9 @@ def _kind(transformers: Any, config: Any) -> tuple[Any, str]:
         return kind, "pooler_output"
     text = ", and takes token ids" if getattr(kind, "main_input_name", None) == "input_ids" else ""
     raise ModelError(
-        f"It is a {name}{text}. hf: takes models that classify, score or embed an image. For "
-        "another task, pass net.py:build, a function that returns a module with the output to test."
+        f"It is a {name}{text}. hf: takes models that classify, score, embed or segment an image, "
+        "or detect objects in it. For another task, pass net.py:build, a function that returns a "
+        "module with the output to test."
     )
 
 

@@ -56,7 +56,11 @@ class Opener:
 
     def note(self, name: str) -> tuple[str, ...]:
         new = {key: value for key, value in self.assumed.items() if key not in self.spec.options}
-        return (f"{name} is given {format_options(new)}, as suits it.",) if new else ()
+        return (
+            (f"{name} is given {format_options(new)}, by its input and its outputs.",)
+            if new
+            else ()
+        )
 
     def _arrange(self, **more: object) -> Accepted:
         spec = replace(self.spec, **self.assumed, **more)  # type: ignore[arg-type]

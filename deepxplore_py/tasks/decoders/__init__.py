@@ -53,6 +53,7 @@ LAYOUTS = {
             summary="a list of the boxes that suppression left, with x first, as torchvision's",
             fit=partial(lists.listed, y_first=False),
             listed=True,
+            geometry=_LETTERBOX,
         ),
         Layout(
             name="nms-yx",

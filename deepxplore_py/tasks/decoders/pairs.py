@@ -27,7 +27,7 @@ def ssd(outputs: Outputs, *, y_first: bool) -> Decode | None:
         return None
     if not outputs.named and _y_comes_first(boxes) not in (y_first, None):
         return None
-    in_pixels, read = are_pixels(boxes), _probabilities(pair[1][1])
+    in_pixels, read = are_pixels(boxes), _probabilities(outputs, pair[1][0])
 
     def decode(*parts: Tensor) -> tuple[Tensor, Tensor]:
         boxes, scores = (table(parts[position]) for position, _ in pair)
@@ -42,7 +42,7 @@ def detr(outputs: Outputs) -> Decode | None:
         return None
     if are_corners(pair[0][1]) and not (outputs.named or "pred_boxes" in outputs.parts):
         return None
-    read = _probabilities(pair[1][1], usual_background=-1)
+    read = _probabilities(outputs, pair[1][0], usual_background=-1)
 
     def decode(*parts: Tensor) -> tuple[Tensor, Tensor]:
         boxes, scores = (table(parts[position]) for position, _ in pair)
@@ -76,11 +76,15 @@ def _y_comes_first(boxes: Tensor) -> bool | None:
     return second > first if max(first, second) > 2 * min(first, second) else None
 
 
-def _probabilities(seen: Tensor, usual_background: int = 0) -> Callable[[Tensor], Tensor]:
+def _probabilities(
+    outputs: Outputs, position: int, usual_background: int = 0
+) -> Callable[[Tensor], Tensor]:
     """How scores like these become the classes' probabilities, without that of no object."""
+    name = list(outputs.parts)[position]
+    seen = table(outputs.parts[name])
     wins = torch.bincount(seen.argmax(2).flatten(), minlength=seen.shape[2]) / seen[..., 0].numel()
-    dominant = [end for end in (0, -1) if wins[end] > 0.5 and seen[..., end].median() > 0]
-    if squashed := are_shares(seen):
+    dominant = [e for e in (0, -1) if wins[e] > 0.5 and seen[..., e].median() > _SIGMOID_PRIOR / 2]
+    if squashed := are_shares(seen) and "logit" not in name:
         shared = bool((seen.sum(2) - 1).abs().mean() < 0.05)
     else:
         shared = bool(dominant) or bool(seen.median() > _SIGMOID_PRIOR)

@@ -22,7 +22,7 @@ USUAL_ANCHORS = 3
 
 
 def yolox(outputs: Outputs) -> Decode | None:
-    for position, rows in outputs.tables():
+    for position, rows in _whole_tables(outputs):
         cells = _cells(outputs.size, rows.shape[1])
         if cells is None or rows.shape[2] < 6 or not are_shares(rows[..., 4:]):
             continue
@@ -33,7 +33,7 @@ def yolox(outputs: Outputs) -> Decode | None:
 
 
 def yolov5(outputs: Outputs) -> Decode | None:
-    for position, rows in outputs.tables():
+    for position, rows in _whole_tables(outputs):
         evident = _cells(outputs.size, rows.shape[1] / USUAL_ANCHORS) is not None
         if (evident or outputs.named) and rows.shape[2] > 5 and are_shares(rows[..., 4:]):
             return _placed(outputs, position, objectness=True)
@@ -41,7 +41,7 @@ def yolov5(outputs: Outputs) -> Decode | None:
 
 
 def yolov8(outputs: Outputs) -> Decode | None:
-    for position, part in outputs.tables():
+    for position, part in _whole_tables(outputs):
         # In a table of shares either way would do, and then there are more boxes than classes.
         for across in sorted((True, False), key=lambda across: part.shape[1 if across else 2]):
             rows = part.mT if across else part
@@ -53,7 +53,17 @@ def yolov8(outputs: Outputs) -> Decode | None:
 
 
 def yolov3(outputs: Outputs) -> Decode | None:
-    return _on_grids(outputs, squared=False)
+    # In PyTorch, YOLOv5 gives its grids beside what it has made of them.
+    return (
+        None if any(outputs.tables()) and not outputs.named else _on_grids(outputs, squared=False)
+    )
+
+
+def _whole_tables(outputs: Outputs) -> list[tuple[int, Tensor]]:
+    """Those that may hold both boxes and scores. Beside a table of boxes, one has only scores."""
+    tables = list(outputs.tables())
+    boxed = [rows.shape[1] for _, rows in tables if rows.shape[2] == 4]
+    return [(position, rows) for position, rows in tables if rows.shape[1] not in boxed]
 
 
 def _grid(rows: int, columns: int) -> Tensor:

@@ -71,7 +71,7 @@ class Detect(OnPhotos):
             shapes = ", ".join("x".join(map(str, shape)) or "1" for shape in evidence.parts)
             raise ModelError(f"Its outputs, of {shapes}, have no evident layout. {choices()}")
         reading = Boxes(
-            kind=f"boxes, by {decoder.layout.name}",
+            kind=f"{decoder.layout.name} boxes",
             ending=evidence.ending,
             decoder=decoder,
             parts=evidence.parts,

@@ -2,7 +2,7 @@
 
 Scores are (N, 2, ranks, H, W): the log-probabilities of each pixel's few likeliest classes, and
 then those classes. Any other class is taken to be as likely as the last of them, which can hide a
-disagreement but never make one.
+disagreement but never make one. One more rank has the least likely class's log-probability.
 """
 
 import math
@@ -97,8 +97,11 @@ class Maps(Reading):
     def _ranked(self, maps: Tensor, kind: str) -> Tensor:
         maps, seen = self._in_frame(maps, "nearest" if kind == "labels" else "bilinear")
         if kind == "labels":
-            labels = torch.cat([maps.detach().nan_to_num().round(), torch.full_like(maps, -1)], 1)
-            logs = maps.new_tensor([0, NEVER]).view(2, 1, 1).expand_as(labels)
+            labels = torch.cat(
+                [maps.detach().nan_to_num().round(), torch.full_like(maps, -1).repeat(1, 2, 1, 1)],
+                1,
+            )
+            logs = maps.new_tensor([0, NEVER, NEVER]).view(3, 1, 1).expand_as(labels)
         else:
             logs, labels = _likeliest(_log_probabilities(maps, kind))
         if self.order is not None:
@@ -141,4 +144,7 @@ def _likeliest(logs: Tensor) -> tuple[Tensor, Tensor]:
         labels.append(left.max(1, keepdim=True).indices)
         left.scatter_(1, labels[-1], -math.inf)
     ranked = torch.cat(labels, 1)
-    return logs.gather(1, ranked), ranked
+    least = logs.detach().amin(1, keepdim=True)
+    return torch.cat([logs.gather(1, ranked), least], 1), functional.pad(
+        ranked, (0,) * 5 + (1,), value=-1
+    )

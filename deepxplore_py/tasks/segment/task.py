@@ -60,8 +60,7 @@ class Segment(OnPhotos):
 
     def gap(self, a: Tensor, b: Tensor) -> Tensor:
         # Only where the labels differ, or a model's best two are tied, can there be a dispute.
-        open_ = (a[:, 1, 0] != b[:, 1, 0]) | _tied(a) | _tied(b)
-        row, down, across = open_.nonzero().T
+        row, down, across = ((a[:, 1, 0] != b[:, 1, 0]) | _tied(a) | _tied(b)).nonzero().T
         first, second = (side.detach()[row, :, :, down, across] for side in (a, b))
         ways = (first, second), (second, first)
         leads = [
@@ -70,7 +69,8 @@ class Segment(OnPhotos):
         disputed = torch.minimum(*leads) >= self.min_gap
         for sure, unsure in ways:
             clear = sure[:, 0, 0].exp() - sure[:, 0, 1].exp() >= SURE
-            disputed |= clear & _tied(unsure) & (unsure[:, 1, 0] >= 0)
+            flat = unsure[:, 0, 0].exp() - unsure[:, 0, -1].exp() < self.min_gap
+            disputed |= clear & flat & (unsure[:, 1, 0] >= 0)
         return torch.bincount(row[disputed], minlength=len(a)) / a.shape[3:].numel()
 
     def answers(self, scores: Tensor) -> list[Any]:
@@ -209,7 +209,7 @@ def _tied(scores: Tensor) -> Tensor:
 
 def _log_probability(scores: Tensor, label: Tensor) -> Tensor:
     """Of one class at each pixel; `label` has an axis of one in place of the ranks."""
-    return scores[:, 0].where(scores[:, 1] == label, scores[:, 0, -1:]).amax(1)
+    return scores[:, 0].where(scores[:, 1] == label, scores[:, 0, -2:-1]).amax(1)
 
 
 def _margins(scores: Tensor, aim: Tensor) -> Tensor:
