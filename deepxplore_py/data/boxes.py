@@ -30,7 +30,7 @@ class _Labelled:
 
 
 def no_boxes(count: int) -> np.ndarray:
-    return np.tile(np.float32([0, 0, 0, 0, 0, -1]), (count, MOST_OBJECTS, 1))
+    return np.tile(np.array([0, 0, 0, 0, 0, -1], np.float32), (count, MOST_OBJECTS, 1))
 
 
 def with_boxes(data: Dataset, classes: int, names: Sequence[str]) -> Dataset:

@@ -36,8 +36,9 @@ class Opener:
         try:
             accepted = self._arrange()
         except ModelError:
-            if (accepted := self._at_its_own_size()) is None:
+            if (resized := self._at_its_own_size()) is None:
                 raise
+            accepted = resized
         if (decoder := self._decoder(accepted)) is None:
             return accepted, None
         geometry = dict(decoder.layout.geometry)

@@ -197,7 +197,7 @@ class Segment(OnPhotos):
             answers if len(answers) > 1 else finding.seed_labels,
         )
         disputed = np.zeros(own.shape, bool)
-        for rival in rivals:
+        for rival in map(str, filter(None, rivals)):
             if self.distance(answers[model], rival):
                 disputed |= _apart(own, as_labels(rival))
         return drawing.draw_mask(drawing.canvas(picture), own, disputed)
