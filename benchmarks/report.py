@@ -4,7 +4,6 @@ Needs Playwright, and Chromium on PATH.
 """
 
 import itertools
-import json
 import os
 import shutil
 import statistics
@@ -16,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from deepxplore_py.runs.decode import encode
 from playwright.sync_api import sync_playwright
 from torch import nn
 
 from benchmarks import published
 from benchmarks.scorecard import Scorecard, main
 from deepxplore_py import Run, augment, build_report, demo, load_data, open_run, replay
+from deepxplore_py.runs.codec import encode
 
 FINDINGS = 20_000
 QUIET = "gpu", "quic", "background-networking", "component-update", "sync"
@@ -42,9 +41,9 @@ def inflate(run: Run, relabel=lambda finding, number: finding) -> None:
             for key, name in files.items():
                 os.link(run.path / getattr(old, key), run.path / name)
             new = relabel(replace(old, id=str(number), **files), number)
-            lines.write(json.dumps(new, default=encode) + "\n")
+            lines.write(encode(new) + "\n")
     manifest = replace(run.manifest, summary=replace(run.summary, found=FINDINGS))
-    (run.path / "run.json").write_text(json.dumps(manifest, default=encode))
+    (run.path / "run.json").write_text(encode(manifest))
 
 
 def build_and_open(card: Scorecard, run: Run) -> None:

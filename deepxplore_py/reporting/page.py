@@ -33,6 +33,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, ""),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
+    optimized=False,  # Each is rendered once, so folding constants costs more than it saves.
     trim_blocks=True,
     lstrip_blocks=True,
 )

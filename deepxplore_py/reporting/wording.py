@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from deepxplore_py.constraints import Family, kind_of
@@ -68,6 +69,7 @@ def change(finding: Finding) -> str:
     return kind_of(finding.constraint).words(finding.change) if finding.constraint else "unchanged"
 
 
+@lru_cache
 def directions(spec: str | None) -> tuple[str, str] | None:
     """What the two ways are called, of a constraint that can go either way."""
     kind = kind_of(spec)

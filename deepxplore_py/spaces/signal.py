@@ -91,8 +91,8 @@ class Signals(Space):
         # The rows next to a lane's middle show any change, however small.
         up = (1 - 2 * (depth + len(change) / 2) / _HEIGHT)[:, None]
         reach = (abs(up) - 1.5 * len(change) / _HEIGHT).clip(0) * abs(change).max() / 0.8
-        change = change[lanes]
-        return (np.sign(change) * ((change * up > 0) & (abs(change) > reach)))[..., None]
+        side = np.sign(up).astype(np.float32)
+        return (side * (change[lanes] * side > reach.astype(np.float32)))[..., None]
 
 
 def _columns(signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +107,8 @@ def _curves(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     pen, lane = ImageDraw.Draw(canvas), _HEIGHT / len(after)
     for number in range(1, len(after)):
         pen.line([0, lane * number, _WIDTH, lane * number], _RULE)
-    for signal, colour in ((before, _SEED), (after, _LINE)):
+    behind = [] if np.array_equal(before, after) else [(before, _SEED)]
+    for signal, colour in (*behind, (after, _LINE)):
         if signal.shape[1] > 2 * _WIDTH:
             signal = np.stack(_columns(signal), 2).reshape(len(signal), -1)
         across = (np.arange(signal.shape[1]) + 0.5) * _WIDTH / signal.shape[1]

@@ -1,9 +1,11 @@
 """The geometry of curves. parts.html draws them as SVG that takes its colours from the page."""
 
-import bisect
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 LEFT, RIGHT, TOP, BOTTOM = 38, 246, 8, 126
 """The edges of a chart's field, in a picture of 260 by 164."""
@@ -32,11 +34,11 @@ class Axis:
         step = math.ceil((high - low) / 5)
         return cls([10.0**power for power in range(low, high + step, step)], logarithmic=True)
 
-    def share(self, value: float) -> float:
-        """How far along the axis a value lies."""
+    def share(self, value: Any) -> Any:
+        """How far along the axis a value lies, or each of an array."""
         low, high = self.ticks[0], self.ticks[-1]
         if self.logarithmic:
-            return math.log(max(value, low) / low) / math.log(high / low)
+            return np.log(np.maximum(value, low) / low) / math.log(high / low)
         return (value - low) / (high - low)
 
     def labels(self, unit: str = "", scale: float = 1) -> Ticks:
@@ -53,12 +55,12 @@ class Chart:
         self.paths: list[tuple[str, str]] = []
         """CSS classes, and SVG path data."""
 
-    def add_cumulative(self, name: str, shares: Iterable[float], total: int) -> None:
+    def add_cumulative(self, name: str, shares: np.ndarray, total: int) -> None:
         """The share of `total` that lies at or under each place along the axis."""
-        places = sorted(map(_across, shares))
+        places, counts = np.unique(np.rint(shares * (RIGHT - LEFT)), return_counts=True)
         steps = "".join(
-            f"H{place}V{_down(self._y.share(bisect.bisect(places, place) / total))}"
-            for place in dict.fromkeys(places)
+            f"H{LEFT + place:g}V{_down(self._y.share(under / total))}"
+            for place, under in zip(places.tolist(), counts.cumsum().tolist(), strict=True)
         )
         line = f"M{LEFT} {BOTTOM}{steps}H{RIGHT}"
         self.paths += [(f"area {name}", f"{line}V{BOTTOM}Z"), (f"line {name}", line)]
@@ -76,7 +78,7 @@ def cumulative(
     """The keys of `series` are CSS classes."""
     chart = Chart(label, x.labels(), y)
     for name, values in series.items():
-        chart.add_cumulative(name, map(x.share, values), total)
+        chart.add_cumulative(name, x.share(np.array(values)), total)
     return chart
 
 

@@ -30,6 +30,7 @@ class Digest:
         self.distances: list[dict[str, list[float]]] = [defaultdict(list) for _ in wording.models]
         """Each model's radii and margins."""
         self.refusals: list[Counter[str | None]] = [Counter() for _ in wording.models]
+        self._said: dict[object, tuple[int | None, str]] = {}
         for finding in findings:
             self._add(finding)
 
@@ -40,7 +41,7 @@ class Digest:
         wording, spec = self.wording, finding.constraint
         if len(self.first) < KEPT:
             self.first.append(finding)
-        group = spec, wording.apart(finding), wording.pattern(finding)
+        group = spec, *self._who_says_what(finding)
         self.severities.append(severity(finding))
         self.group_of.append(self.groups.setdefault(group, len(self.groups)))
         for facet, value in traits(finding, wording):
@@ -54,6 +55,14 @@ class Digest:
                     self.refusals[model][proof.get("reason")] += 1
                 else:
                     self.distances[model]["radius"].append(meaningful(proof["radius"], finding))
+
+    def _who_says_what(self, finding: Finding) -> tuple[int | None, str]:
+        """Worked out once for each set of labels, since most findings repeat one."""
+        labels = *finding.labels, *finding.seed_labels
+        key = (finding.odd, labels) if all(type(label) is int for label in labels) else None
+        if key is None or key not in self._said:
+            self._said[key] = self.wording.apart(finding), self.wording.pattern(finding)
+        return self._said[key]
 
 
 def traits(finding: Finding, wording: Wording) -> Iterator[tuple[str, str]]:

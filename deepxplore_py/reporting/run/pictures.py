@@ -33,6 +33,7 @@ class Pictures:
         self._run, self.looks = run, looks
         self.uris: list[str] = []
         self._numbers: dict[str, int] = {}
+        self._seeds: dict[str, np.ndarray] = {}
         self._bytes = 0
 
     @property
@@ -65,7 +66,7 @@ class Pictures:
                 return {"pictures": [("seed", before)], "saved": after}
             views = [("seed", before), ("input", after)]
             return {"pictures": views, "difference": (before, after), "saved": after}
-        space, seed = self._run.space, self._run.seed(finding)
+        space, seed = self._run.space, self._seed(finding)
         views = [("seed", self._drawn(finding.seed_file, lambda: space.picture(seed)))]
         if finding.constraint is None:
             return {"pictures": views}
@@ -73,6 +74,14 @@ class Pictures:
         views.append(("input", self._drawn(finding.file, lambda: space.picture(x, seed))))
         change = self._drawn(f"{finding.file}\0", lambda: _difference(space.change_map(seed, x)))
         return {"pictures": views, "difference": (None, change)}
+
+    def _seed(self, finding: Finding) -> np.ndarray:
+        """A small one is kept, for its findings under the other constraints."""
+        if (seed := self._seeds.get(finding.seed_file)) is None:
+            seed = self._run.seed(finding)
+        if seed.nbytes <= MAX_FILE_BYTES:
+            self._seeds[finding.seed_file] = seed
+        return seed
 
     def _as_saved(self, name: str) -> int:
         if name not in self._numbers:

@@ -15,8 +15,8 @@ ROLES = ("baseline", "candidate")
 
 def of(result: Comparison) -> dict[str, Any]:
     record = result.record
-    # The layers of a version have other weights, so no number format is meant to explain them.
-    layers = record.layers if record.relation != "version" else []
+    # Only in a build is a number format meant to explain the error.
+    layers = record.layers if record.relation == "build" else []
     decibels = [db for layer in layers for db in (layer.error_db, layer.required_db)] or [0]
     ends = [0, record.allow, *(end for part in record.slices for end in (part.low, part.high))]
     return {
