@@ -22,7 +22,7 @@ def of(result: Comparison) -> dict[str, Any]:
     return {
         "layers": layers,
         "decibels": Axis.linear(max(decibels) + 5, min(0, *decibels)),
-        "slices": [(part, loss(part), interval(part)) for part in record.slices],
+        "slices": [(part, loss(part), interval(part)) for part in record.slices if part.seeds],
         "slices_shown": SLICES_SHOWN,
         "losses": Axis([min(ends), max(ends)]),
         "strengths": list(_strengths(record)),
