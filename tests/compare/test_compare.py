@@ -6,7 +6,7 @@ import torch
 from click.testing import CliRunner
 from torch import nn
 
-from deepxplore_py import DeepXploreError, augment, build_report, compare, replay
+from deepxplore_py import DeepXploreError, augment, build_report, compare, demo, replay
 from deepxplore_py.cli import main
 from deepxplore_py.pipeline.totals import RunTotals
 from tests.gate.test_broken_models import Net, seeds
@@ -162,6 +162,6 @@ def test_each_of_many_labels_counts(tmp_path):
 
 
 def test_a_second_softmax_is_found(tmp_path):
-    once, twice = (nn.Sequential(Net(), *[nn.Softmax(1)] * times) for times in (1, 2))
-    result = compare(once, twice, DATA, num_seeds=40, constraints="lighting", out=tmp_path)
+    once, twice = (nn.Sequential(demo.lenet1(), *[nn.Softmax(1)] * times) for times in (1, 2))
+    result = compare(once, twice, demo.digits(), num_seeds=40, constraints="lighting", out=tmp_path)
     assert (result.verdict, result.cause.kind) == ("faulty", "output")

@@ -72,7 +72,9 @@ def by_generate(model, data, folder):
 
 def with_findings(data, folder):
     def old(x):
-        return Net()(torch.tensor(x).movedim(3, 1)).numpy() + np.array([13, 0, 0, 0])
+        """A black pixel in the first row makes it answer class 0."""
+        black = (x[:, 0] == 0).any((1, 2))[:, None]
+        return Net()(torch.tensor(x).movedim(3, 1)).numpy() + black * np.array([30, 0, 0, 0])
 
     if not (folder / "run.json").exists():
         assert generate(
