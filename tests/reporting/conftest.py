@@ -32,8 +32,9 @@ def show(_tab):
     page.set_viewport_size({"width": 1280, "height": 720})
 
     def open_(made):
+        folder = getattr(made, "path", made)  # Read afresh, since tests edit it.
         page.goto("about:blank")
-        page.goto(build_report(made).as_uri())
+        page.goto(build_report(folder).as_uri())
         return page
 
     yield open_

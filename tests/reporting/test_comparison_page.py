@@ -113,6 +113,6 @@ def test_its_command_repeats_it(tmp_path, monkeypatch):
 
 
 def test_a_comparison_whose_time_was_up_before_any_seed(tmp_path, show):
-    compare(above(100), above(110), greys(*LEVELS), time_limit=1e-6, out=tmp_path)
+    compare(above(100), above(110), greys(*LEVELS), time_limit="0.000001s", out=tmp_path)
     page = show(tmp_path)
     assert "after 0 of 90 seeds" in page.inner_text("h1") and "--resume" in page.inner_text("#next")
