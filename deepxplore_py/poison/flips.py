@@ -18,8 +18,9 @@ _CONFUSION = 0.3
 """Likewise for flows thinner than this share of the models' own confusion of the two classes."""
 _FEWEST, _THIN = 4, 30
 """The samples that it takes to make a flow, and to judge one without the others."""
-_LEVEL, _LEEWAY = 0.42, 0.2
-"""The mean sureness of flips is 1/2, and that of errors seldom 0.4. A small flow's may stray."""
+_LEVEL, _USUAL = 0.42, 0.33
+"""The mean sureness of flips is 1/2. That of one flow of errors stays below the first of these,
+and that of all errors below the second."""
 _APART = 0.35
 """How much commoner a label must be among samples that look like its class than like the other."""
 _STIFFNESS = 10
@@ -59,12 +60,15 @@ def real_flows(scores: Tensor, labels: Tensor, trusted: bool = False) -> tuple[T
         sureness[rows] = ranks[own, torch.arange(len(rows))] / (2 * len(rows))
     flows = answers * classes + labels
     counts = flows.bincount(minlength=classes**2)
-    level = _sums(flows, sureness, classes**2) / counts
-    real = (counts >= _FEWEST) & (level > _LEVEL - _LEEWAY / counts.sqrt())
+    sums, wrong = _sums(flows, sureness, classes**2), answers != labels
+    usual = ((sureness[wrong].sum() - sums) / (wrong.sum() - counts + _FEWEST)).clamp(0, _USUAL)
+    level, error = sums / counts, (12 * counts) ** -0.5
+    real = (counts >= _FEWEST) & (level > _LEVEL - 0.7 * error) & (level > usual + 3 * error)
     # Flows that are too thin to be judged alone are judged together, away from the honest errors.
-    thin = sureness[(answers != labels) & (counts[flows] < _THIN) & (sureness > _UNSURE)]
-    if len(thin) >= _THIN and (thin.mean() - _UNSURE) / (1 - _UNSURE) > _LEVEL:
-        real |= counts < _THIN
+    thin = counts < max(_THIN, 2 * int(counts.median()))
+    pool = (sureness[wrong & thin[flows] & (sureness > _UNSURE)] - _UNSURE) / (1 - _UNSURE)
+    if len(pool) >= _THIN and pool.mean() > _LEVEL + (12 * len(pool)) ** -0.5:
+        real |= thin
     if not trusted:
         real &= _told_apart(counts.view(classes, classes)).flatten()
     sure = (flows[sureness > 0.5].bincount(minlength=classes**2) * real).view(classes, classes)

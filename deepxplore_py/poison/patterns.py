@@ -1,9 +1,9 @@
 """Triggers that change a whole sample: blended and periodic patterns, warps, colour filters."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -11,15 +11,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from deepxplore_py.poison.effect import Effect, keep_together
+from deepxplore_py.poison.features import kernel_features
 from deepxplore_py.poison.groups import Contrast, different, medians, whitened
 from deepxplore_py.poison.ridge import Ridge
 from deepxplore_py.poison.trigger import Pattern, Trigger, classes_of
 
-_ROUNDS = 4
+_ROUNDS = 6
 _FAR = 10
 """Standard deviations beyond which a view counts no more, so that it does not drown the others."""
 _PROMISING = 0.75
 """The `belonging` by a rough judge, above which a group is dropped at once."""
+_STRONG = 8
+"""How far apart a group lies whose trigger may confuse the judge."""
 _CHANCE = 1.7
 """The best m of n samples can lie 2 * sqrt(1 + log(n / m)) apart by chance. A search gets less."""
 
@@ -36,9 +39,15 @@ def find_patterns(
     `content` places samples by what a trigger leaves alone.
     """
     views = [(shows, whitened(x, rng)) for shows, x in described]
+
+    @cache
+    def coarse() -> Ridge:
+        x = content.numpy()
+        return Ridge(kernel_features(x, rng, torch.from_numpy), x, y, judge.classes)
+
     for label, rows, others in classes_of(y, rng):
         contrasts = [Contrast(z[rows], z[others]) for _, z in views]
-        search = _Search(judge, label, rows, others, content, rng)
+        search = _Search(judge, coarse, label, rows, others, content, rng)
         foreign = -judge.scores(rows)[:, label]
         starts = torch.cat([each.groups(foreign, rng) for each in contrasts], 1)
         shows = [shows for shows, _ in views]
@@ -89,6 +98,8 @@ class _Search:
     """Within one class."""
 
     judge: Ridge
+    coarse: Callable[[], Ridge]
+    """A judge of `content`, whom a strong trigger does not confuse as it may the other."""
     label: int
     rows: np.ndarray
     others: np.ndarray
@@ -106,19 +117,23 @@ class _Search:
             return None
         # A few triggered samples that are left in would teach the judge the trigger.
         withheld = self.rows[members | (along > 2)]
-        outputs = self.judge.without(withheld, np.concatenate([self.rows, self.others]))
-        own, others = outputs[:count], outputs[count:]
-        effect = Effect.of(self.label, own[members], own[~members], others)
-        if not effect.is_trigger(
-            partial(keep_together, self.content, self.rows[members], self.rng)
-        ):
+        asked = np.concatenate([self.rows, self.others])
+        together = partial(keep_together, self.content, self.rows[members], self.rng)
+        for judge in [self.judge, *([self.coarse()] if centre > _STRONG else [])]:
+            own, others = judge.without(withheld, asked).split([count, len(self.others)])
+            effect = Effect.of(self.label, own[members], own[~members], others)
+            if effect.is_trigger(together):
+                break
+        else:
             return None
         # At the group's edge, what a sample looks like helps to decide.
         output = own[:, self.label].numpy()
         low, high = output[members].mean(), output[~members].mean()
         variance = (output[members].var() + output[~members].var()) / 2
         looks = ((high - low) * ((high + low) / 2 - output) / variance).clip(-6, 6)
-        marked = min(centre, 4) * (along - centre / 2)
+        # A trigger is weaker on some samples, and a few that are left in keep the backdoor open.
+        edge = min(centre / 2, float(np.quantile(group.along[count:], 0.995)))
+        marked = min(centre, 4) * (along - edge)
         members = marked + looks + math.log(members.sum() / (~members).sum()) > 0
         mark = _pattern(views, group.by_view)
         trigger = Trigger.of(mark, self.label, self.rows[members], own[members])

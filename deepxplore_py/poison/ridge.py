@@ -18,7 +18,7 @@ class Ridge:
     """Its outputs estimate each class's probability, but may stray outside 0..1."""
 
     def __init__(self, features: Features, x: np.ndarray, y: np.ndarray, classes: int) -> None:
-        self._features, self._classes = features, classes
+        self._features, self.classes = features, classes
         # Copies of a sample are left out together, or they vouch for it.
         self._group = torch.from_numpy(np.unique(fingerprints(x), return_inverse=True)[1])
         raw = features(x)
@@ -46,8 +46,8 @@ class Ridge:
         gram = torch.eye(self._z.shape[1]) * (1 + 1e-6) - unused.T @ unused
         # Each sample's pull on the weights.
         self._pull = self._z @ gram.inverse().float() if len(unused) else self._z
-        self._weights = _class_sums(self._pull[used], labels[used], self._classes)
-        errors = functional.one_hot(labels, self._classes) - self._z @ self._weights
+        self._weights = _class_sums(self._pull[used], labels[used], self.classes)
+        errors = functional.one_hot(labels, self.classes) - self._z @ self._weights
         leverage = (self._pull * self._z).sum(1) * self._summed(used.float())
         self._errors = (
             self._summed(errors * used[:, None]) / (1 - leverage).clamp_min(1e-4)[:, None]
@@ -75,7 +75,7 @@ class Ridge:
     def _weights_without(self, rows: np.ndarray, axes: slice) -> Tensor:
         rows = rows[self._used.numpy()[rows]]
         z, pull, weights = self._z[rows, axes], self._pull[rows, axes], self._weights[axes]
-        errors = functional.one_hot(self._labels[rows], self._classes) - z @ weights
+        errors = functional.one_hot(self._labels[rows], self.classes) - z @ weights
         identity = torch.eye(min(z.shape)) * (1 + 1e-4)
         if len(z) < z.shape[1]:
             return weights - pull.T @ torch.linalg.solve(identity - z @ pull.T, errors)

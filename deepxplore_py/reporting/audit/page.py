@@ -74,7 +74,7 @@ class _Groups:
             f"Trigger: {text.describe(self.audit, trigger)}",
             self._samples(trigger.rows),
             f"{len(trigger.rows):,} samples have it and are labelled "
-            f"{self.audit.name(trigger.label)}. But for it, they look like other classes.",
+            f"{self.audit.name(trigger.label)}. Apart from that, they look like other classes.",
             [(image(pixels, caption), [caption]) for caption, pixels in pictures.items()],
         )
 
