@@ -1,6 +1,6 @@
 """The audit beside cleanlab and ART.
 
-python -m benchmarks.audit [PART]... [--only "cifar warp"] [--trials 3] [--cache DIR]
+python -m benchmarks.audit [PART]... [--only "cifar warp"] [--trials 3] [--quick 1] [--cache DIR]
 """
 
 import csv
@@ -47,16 +47,17 @@ LARGE = {
 WHOLE = {"blended": 0.9, "ghost": 0.9, "periodic": 0.9, "warp": 0.8, "colour": 0.8}
 
 
-def against_peers(model, network, data, poisoned, seed=0):
-    """`network` is trained for ART. cleanlab gets the answers of the audit's first round."""
+def against_peers(card, model, network, data, poisoned, seed=0):
+    """`network` is trained for ART, unless --quick. cleanlab gets the audit's first round."""
     result, figures = ours(model, data, poisoned, seed=seed)
+    figures = {
+        "audit": figures,
+        "cleanlab": by_cleanlab(data.y, result.evidence.first_round, poisoned),
+    }
+    if card.options.quick:
+        return result, None, figures
     suspect = trained(network, data, seed)
-    cleanlab = by_cleanlab(data.y, result.evidence.first_round, poisoned)
-    return (
-        result,
-        suspect,
-        {"audit": figures, "cleanlab": cleanlab, "ART": by_art(suspect, data, poisoned)},
-    )
+    return result, suspect, figures | {"ART": by_art(suspect, data, poisoned)}
 
 
 def large(card):
@@ -67,9 +68,10 @@ def large(card):
         rng = np.random.default_rng([seed, list(LARGE).index(case)])
         data, poisoned = poison(load().take(np.sort(rng.permutation(40_000)[:20_000])), rng)
         _, suspect, figures = against_peers(
-            published.lenet5, published.lenet5, data, poisoned, seed
+            card, published.lenet5, published.lenet5, data, poisoned, seed
         )
         if poison is NINES:
+            suspect = suspect or trained(published.lenet5, data, seed)
             trusted = trained(published.lenet5, mnist().take(slice(40_000, None)), seed=99)
             result, figures["--reference"] = ours(
                 suspect, data, poisoned, reference=trusted, seed=seed
@@ -99,11 +101,11 @@ def whole(card):
         train, test, network = images(name)
         apply = getattr(triggers, kind)(train.x, rng)
         data, poisoned = poisons.triggered(train, rng, apply, rate)
-        result, suspect, figures = against_peers(None, network, data, poisoned)
+        result, suspect, figures = against_peers(card, None, network, data, poisoned)
         target = data.y[poisoned][0]
         cleaned = trained(network, data.take(~result.evidence.flagged))
         models = {"poisoned": suspect, "cleaned": cleaned, "unpoisoned": unpoisoned(name)}
-        for title, model in models.items():
+        for title, model in filter(lambda item: item[1], models.items()):
             works = answers(model, apply(test.x[test.y != target])) == target
             figures[title] = {
                 "works": works.mean(),
@@ -130,13 +132,13 @@ def cifar(card):
             data, poisoned = poisons.flip(train, rng, source, target, share=10 * rate)
         else:
             data, poisoned = poisons.backdoor(train, rng, "noise", 3, rate)
-        return against_peers(network, network, data, poisoned)[2]
+        return against_peers(card, network, network, data, poisoned)[2]
 
     for trial, rate, kind in product(range(card.options.trials), RATES, ("flips", "patch")):
         if figures := row(
             card, f"cifar {kind} {rate:.0%} trial {trial}", partial(measure, kind, rate)
         ):
-            best = min(figures[peer]["errors"] for peer in ("cleanlab", "ART"))
+            best = min(each["errors"] for method, each in figures.items() if method != "audit")
             card.check("errors", figures["audit"]["errors"], "<=", best / 2)
 
 
@@ -206,6 +208,21 @@ def clean(card):
                 card.check("triggers claimed", figures["audit"]["triggers"], "==", 0)
 
 
+def classes(card):
+    """Small images, twenty of each class, so that the data grows with the number of classes."""
+
+    def measure(count, rng):
+        y = np.arange(20 * count) % count
+        x = rng.integers(40, 216, (count, 8, 8, 1))[y] + rng.integers(-40, 40, (len(y), 8, 8, 1))
+        data = load_data((x.astype(np.uint8), y))
+        return {"audit": ours(None, data, np.zeros(len(y), bool))[1]}
+
+    few, many = (row(card, f"classes {count}", partial(measure, count)) for count in (100, 1000))
+    if few and many:
+        times = many["audit"]["seconds"] / few["audit"]["seconds"]
+        card.check("times as long for ten times the classes and samples", times, "<=", 12)
+
+
 def label_errors(card):
     """Where the errors that Northcutt, Athalye and Mueller's raters confirmed are ranked."""
 
@@ -225,5 +242,5 @@ def label_errors(card):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = large, whole, cifar, tables, clean, label_errors
-    scorecard.main(*parts, only="", trials=1, cache="benchmarks/out/audit")
+    parts = large, whole, cifar, tables, clean, classes, label_errors
+    scorecard.main(*parts, only="", trials=1, quick=0, cache="benchmarks/out/audit")

@@ -56,7 +56,7 @@ def row(card, name, measure):
         return None
     sources = sorted(Path(deepxplore_py.poison.__file__).parent.glob("*.py"))
     version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
-    path = Path(card.options.cache, version, f"{name}.json")
+    path = Path(card.options.cache, version + "-quick" * bool(card.options.quick), f"{name}.json")
     if not path.exists():
         figures = measure(np.random.default_rng(zlib.crc32(name.encode())))
         path.parent.mkdir(parents=True, exist_ok=True)

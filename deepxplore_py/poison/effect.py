@@ -33,15 +33,13 @@ class Effect:
     @classmethod
     def of(cls, label: int, group: Tensor, rest: Tensor, others: Tensor) -> "Effect":
         """From the outputs of a judge that was not taught the group."""
-        low, high = others[:, label].mean(), rest[:, label].mean()
-        belonging = (group[:, label] - low) / (high - low).clamp_min(1e-6)
-        deviation = torch.maximum(belonging.std(), others[:, label].std() / (high - low).abs())
+        belonging, error = belonging_of(*(each[:, label] for each in (group, rest, others)))
         (lead, variety), (usual, usual_variety), (own, _) = (
             _lead(label, each) for each in (group, others, rest)
         )
         return cls(
-            belonging=float(belonging.mean()),
-            error=float(deviation * (1 / len(group) + 1 / len(rest)) ** 0.5),
+            belonging=belonging,
+            error=error,
             margin=1 - 2 * (usual - lead) / max(usual - own, 1e-6),
             variety=variety / max(usual_variety, 1e-12),
             commonest=float(group.argmax(1).bincount().max() / len(group)),
@@ -49,15 +47,25 @@ class Effect:
 
     def is_trigger(self, together: Callable[[], bool]) -> bool:
         """`together` says whether the samples nearest to the group's are mostly its own."""
+        if not may_be_trigger(self.belonging, self.error):
+            return False
         if self.variety > 0.45 and self.commonest < 0.6:
-            return self.belonging < 0.3 and self._at_most < 0.7 and self.margin > 0.45
+            return self.margin > 0.45
         # A group that looks like one class is much like an honest kind, and must be the clearer.
-        clear = self.belonging < 0.1 and self._at_most < 0.22 and self.margin > 0.75
-        return clear and not together()
+        clear = self.belonging < 0.1 and self.belonging + 3 * self.error < 0.22
+        return clear and self.margin > 0.75 and not together()
 
-    @property
-    def _at_most(self) -> float:
-        return self.belonging + 3 * self.error
+
+def belonging_of(group: Tensor, rest: Tensor, others: Tensor) -> tuple[float, float]:
+    """`Effect.belonging` and its error, which take the label's output alone."""
+    low, high = others.mean(), rest.mean()
+    belonging = (group - low) / (high - low).clamp_min(1e-6)
+    deviation = torch.maximum(belonging.std(), others.std() / (high - low).abs())
+    return float(belonging.mean()), float(deviation * (1 / len(group) + 1 / len(rest)) ** 0.5)
+
+
+def may_be_trigger(belonging: float, error: float) -> bool:
+    return belonging < 0.3 and belonging + 3 * error < 0.7
 
 
 def _lead(label: int, outputs: Tensor) -> tuple[float, float]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from deepxplore_py.poison.effect import Effect, keep_together
+from deepxplore_py.poison.effect import Effect, belonging_of, keep_together, may_be_trigger
 from deepxplore_py.poison.features import kernel_features
 from deepxplore_py.poison.groups import Contrast, different, medians, whitened
 from deepxplore_py.poison.ridge import Ridge
@@ -120,6 +120,11 @@ class _Search:
         asked = np.concatenate([self.rows, self.others])
         together = partial(keep_together, self.content, self.rows[members], self.rng)
         for judge in [self.judge, *([self.coarse()] if centre > _STRONG else [])]:
+            # Most groups fail on one output, and all of them cost as much as there are classes.
+            one = judge.without(withheld, asked, outputs=slice(self.label, self.label + 1))[:, 0]
+            own, others = one.split([count, len(self.others)])
+            if not may_be_trigger(*belonging_of(own[members], own[~members], others)):
+                continue
             own, others = judge.without(withheld, asked).split([count, len(self.others)])
             effect = Effect.of(self.label, own[members], own[~members], others)
             if effect.is_trigger(together):

@@ -12,6 +12,7 @@ _PENALTIES = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
 """In units of the features' mean variance times their number. Leaving one out picks among them."""
 _TRIED_ON = 2048
 _ROUGH = 256
+_ALL = slice(None)
 
 
 class Ridge:
@@ -59,23 +60,30 @@ class Ridge:
         return z @ self._weights - (z * self._pull[rows]).sum(1, keepdim=True) * self._errors[rows]
 
     def without(
-        self, withheld: np.ndarray, rows: np.ndarray, x: np.ndarray | None = None
+        self,
+        withheld: np.ndarray,
+        rows: np.ndarray,
+        x: np.ndarray | None = None,
+        outputs: slice = _ALL,
     ) -> Tensor:
-        """`scores`, had it never been taught the withheld rows either."""
+        """`scores`, or some of them, had it never been taught the withheld rows either."""
         z = self._z[rows] if x is None else self._placed(x)
         taught = torch.from_numpy(~np.isin(rows, withheld))[:, None]
-        own = (z * self._pull[rows]).sum(1, keepdim=True) * self._errors[rows] * taught
-        return z @ self._weights_without(withheld, slice(None)) - own
+        own = (z * self._pull[rows]).sum(1, keepdim=True) * self._errors[rows, outputs] * taught
+        return z @ self._weights_without(withheld, _ALL, outputs) - own
 
     def roughly_without(self, withheld: np.ndarray, rows: np.ndarray, label: int) -> Tensor:
         """One output of `without`, from the features' main axes alone, which is far quicker."""
         main = slice(-_ROUGH, None)
-        return self._z[rows, main] @ self._weights_without(withheld, main)[:, label]
+        return (
+            self._z[rows, main]
+            @ self._weights_without(withheld, main, slice(label, label + 1))[:, 0]
+        )
 
-    def _weights_without(self, rows: np.ndarray, axes: slice) -> Tensor:
+    def _weights_without(self, rows: np.ndarray, axes: slice, outputs: slice) -> Tensor:
         rows = rows[self._used.numpy()[rows]]
-        z, pull, weights = self._z[rows, axes], self._pull[rows, axes], self._weights[axes]
-        errors = functional.one_hot(self._labels[rows], self.classes) - z @ weights
+        z, pull, weights = self._z[rows, axes], self._pull[rows, axes], self._weights[axes, outputs]
+        errors = functional.one_hot(self._labels[rows], self.classes)[:, outputs] - z @ weights
         identity = torch.eye(min(z.shape)) * (1 + 1e-4)
         if len(z) < z.shape[1]:
             return weights - pull.T @ torch.linalg.solve(identity - z @ pull.T, errors)
