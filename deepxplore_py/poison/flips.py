@@ -21,6 +21,8 @@ _FEWEST, _THIN = 4, 30
 _LEVEL, _USUAL = 0.42, 0.33
 """The mean sureness of flips is 1/2. That of one flow of errors stays below the first of these,
 and that of all errors below the second."""
+_MUTUAL = 0.15
+"""The more two classes are confused both ways, the nearer to 1/2 their errors come."""
 _APART = 0.35
 """How much commoner a label must be among samples that look like its class than like the other."""
 _STIFFNESS = 10
@@ -63,14 +65,18 @@ def real_flows(scores: Tensor, labels: Tensor, trusted: bool = False) -> tuple[T
     sums, wrong = _sums(flows, sureness, classes**2), answers != labels
     usual = ((sureness[wrong].sum() - sums) / (wrong.sum() - counts + _FEWEST)).clamp(0, _USUAL)
     level, error = sums / counts, (12 * counts) ** -0.5
-    real = (counts >= _FEWEST) & (level > _LEVEL - 0.7 * error) & (level > usual + 3 * error)
+    square = counts.view(classes, classes)
+    # For each flow, the share of the answers that name its label and go the other way.
+    back = square.T / (square.T + square.diagonal() + 1)
+    needed = _LEVEL + _MUTUAL * back.flatten() - 0.7 * error
+    real = (counts >= _FEWEST) & (level > needed) & (level > usual + 3 * error)
     # Flows that are too thin to be judged alone are judged together, away from the honest errors.
     thin = counts < max(_THIN, 2 * int(counts.median()))
     pool = (sureness[wrong & thin[flows] & (sureness > _UNSURE)] - _UNSURE) / (1 - _UNSURE)
     if len(pool) >= _THIN and pool.mean() > _LEVEL + (12 * len(pool)) ** -0.5:
         real |= thin
     if not trusted:
-        real &= _told_apart(counts.view(classes, classes)).flatten()
+        real &= _told_apart(square).flatten()
     sure = (flows[sureness > 0.5].bincount(minlength=classes**2) * real).view(classes, classes)
     least = (sure - sure.sqrt()) / (answers.bincount(minlength=classes)[:, None] / 2).clamp_min(1)
     return real.view(classes, classes).fill_diagonal_(True), least.fill_diagonal_(0)
