@@ -68,7 +68,7 @@ def real_flows(scores: Tensor, labels: Tensor, trusted: bool = False) -> tuple[T
     square = counts.view(classes, classes)
     # For each flow, the share of the answers that name its label and go the other way.
     back = square.T / (square.T + square.diagonal() + 1)
-    needed = _LEVEL + _MUTUAL * back.flatten() - 0.7 * error
+    needed = _LEVEL + (0 if trusted else _MUTUAL) * back.flatten() - 0.7 * error
     real = (counts >= _FEWEST) & (level > needed) & (level > usual + 3 * error)
     # Flows that are too thin to be judged alone are judged together, away from the honest errors.
     thin = counts < max(_THIN, 2 * int(counts.median()))

@@ -58,8 +58,7 @@ def audit_page(audit: Ranking) -> str:
         shown=_SHOWN,
         features_shown=_FEATURES_SHOWN,
     )
-    style, script = (asset(__package__, f"audit.{kind}") for kind in ("css", "js"))
-    return page("Audit of training labels", body, style=style, script=script)
+    return page("Audit of training labels", body, style=asset(__package__, "audit.css"))
 
 
 class _Groups:
