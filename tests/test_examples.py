@@ -76,3 +76,16 @@ def test_the_once_for_all_example_trades_accuracy_for_robustness(run_example, ca
     run_example("once_for_all")
     robust = [int(share) for share in re.findall(r"attack (\d+)%", capsys.readouterr().out)]
     assert robust[2] > robust[0]
+
+
+def test_the_detector_example_says_what_happened_and_writes_its_labels(run_example):
+    run = run_example("detector")["run"]
+    assert run.summary.rate > 0.5
+    assert all(finding.labels[0]["events"] for finding in run.findings)
+    assert Path("deepxplore-detector-labels/annotations/instances.json").exists()
+
+
+def test_the_segmenter_example_is_worse_only_in_other_light(run_example):
+    result = run_example("segmenter")["result"]
+    assert result.verdict == "worse"
+    assert all(part.name.startswith("lighting") for part in result.slices if part.worse)

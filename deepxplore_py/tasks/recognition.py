@@ -67,7 +67,7 @@ def _by_layout(models: Sequence[Evidence], data: Dataset) -> Detected | None:
     """Outputs that lie at places in an image."""
     for each in models:
         if each.decoder:
-            return Detected("detect", f"{each.model} gives boxes, by {each.decoder.layout.name}")
+            return Detected("detect", f"{each.model} gives boxes")
     maps = [(each, grid) for each in models if (grid := grid_of(each))]
     for each, grid in maps:
         assert each.window

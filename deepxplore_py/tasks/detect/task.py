@@ -19,7 +19,7 @@ from deepxplore_py.data.text import listing
 from deepxplore_py.errors import ModelError
 from deepxplore_py.tasks import drawing
 from deepxplore_py.tasks.base import Scores, Voice
-from deepxplore_py.tasks.decoders import choices
+from deepxplore_py.tasks.decoders import LAYOUTS, choices
 from deepxplore_py.tasks.detect import boxes
 from deepxplore_py.tasks.detect.answers import (
     Detections,
@@ -71,7 +71,7 @@ class Detect(OnPhotos):
             shapes = ", ".join("x".join(map(str, shape)) or "1" for shape in evidence.parts)
             raise ModelError(f"Its outputs, of {shapes}, have no evident layout. {choices()}")
         reading = Boxes(
-            kind=f"{decoder.layout.name} boxes",
+            kind=f"{decoder.layout.name} boxes" if decoder.layout in LAYOUTS.values() else "boxes",
             ending=evidence.ending,
             decoder=decoder,
             parts=evidence.parts,
