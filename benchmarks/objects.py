@@ -150,6 +150,7 @@ class _Segmenter(nn.Module):
 
 
 def _trained(x: np.ndarray, y: np.ndarray) -> nn.Module:
+    """On so few photos, it takes changes of light and colour not to learn them by heart."""
     torch.manual_seed(0)
     net, steps = _Segmenter(), 400
     images, masks = torch.tensor(x).permute(0, 3, 1, 2) / 255, torch.tensor(y)
@@ -159,6 +160,8 @@ def _trained(x: np.ndarray, y: np.ndarray) -> nn.Module:
         rows, (top, left) = torch.randint(len(x), (16,)), torch.randint(17, (2,))
         batch, truth = (t[rows][..., top : top + 48, left : left + 48] for t in (images, masks))
         batch, truth = (batch.flip(-1), truth.flip(-1)) if step % 2 else (batch, truth)
+        gain = (0.6 + 0.8 * torch.rand(16, 1, 1, 1)) * (0.9 + 0.2 * torch.rand(16, 3, 1, 1))
+        batch = (batch * gain + 0.2 * (torch.rand(16, 1, 1, 1) - 0.5)).clamp(0, 1)
         optimiser.zero_grad()
         functional.cross_entropy(net(batch), truth).backward()
         optimiser.step()

@@ -14,6 +14,7 @@ from torch import Tensor
 from deepxplore_py import spaces
 from deepxplore_py.data import arrays, folders, images, kinds
 from deepxplore_py.data.archives import Member, map_npy, open_npz
+from deepxplore_py.data.boxes import MOST_OBJECTS
 from deepxplore_py.data.dataset import Dataset
 from deepxplore_py.data.labels import (
     Classes,
@@ -200,25 +201,29 @@ def _from_arrays(
     total = source.shape[0]
     if y is not None and len(y) != total:
         raise DataError(f"There are {total:,} inputs but {len(y):,} labels. Give one for each.")
-    masks = y if y is not None and y.ndim == 3 and y.dtype.kind in "biu" else None
-    index, fields = _sample(total, y if masks is None else None, request, class_names)
+    placed = y if y is not None and y.ndim == 3 else None
+    index, fields = _sample(total, y if placed is None else None, request, class_names)
     x = source[slice(None) if len(index) == total else index]
     given = kinds.Given(
         x=x, index=index, table=table, from_torch=from_torch, time_axis=request.time_axis
     )
     x, space, notes = kinds.place(given, request.space)
-    if masks is not None:
-        if (
-            x.ndim != 4
-            or masks.shape[1:] != x.shape[1:3]
-            or request.size not in (None, x.shape[1:3])
-        ):
-            raise DataError(
-                f"y is of shape {masks.shape}. Give one label or value per input, or else masks "
-                "of the size at which the images are tested."
-            )
-        fields["y"] = masks[index].astype(np.int16)
+    if placed is not None:
+        fields["y"] = _placed(placed[index], x)
     return Dataset(x=x, space=space, index=index, notes=notes, **fields)
+
+
+def _placed(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Masks, or boxes as `augment` writes them."""
+    if x.ndim == 4:
+        if y.dtype.kind in "biu" and y.shape == x.shape[:3]:
+            return y.astype(np.int16)
+        if y.dtype.kind == "f" and y.shape[1:] == (MOST_OBJECTS, 6) and np.isfinite(y).all():
+            return y.astype(np.float32)
+    raise DataError(
+        f"y is {y.dtype} of shape {y.shape}. Give one label or value per input, or else masks of "
+        "whole numbers, each of its image's size."
+    )
 
 
 def _sample(
@@ -251,6 +256,10 @@ def _resized(data: Dataset, size: images.Size | None) -> Dataset:
         return data
     if "size" not in data.space.model_options:
         raise UsageError(f"--size resizes images, but these inputs are {data.space}. Leave it out.")
+    if data.y is not None and data.y.ndim == 3:
+        raise UsageError(
+            "--size would crop the images, and not their boxes or masks. Leave it out."
+        )
     note = images.resize_note(len(data), size)
     x = images.resize(data.x, size)
     return replace(data, x=x, space=spaces.Images.of(x), notes=(*data.notes, note))

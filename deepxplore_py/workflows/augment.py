@@ -168,13 +168,16 @@ def _writer(out: Path, run: Run, format: str | None) -> Callable[[TrainingSet, P
     if format not in (None, *formats):
         fix = f"Choose from {', '.join(formats)}." if formats else "Drop it."
         raise UsageError(f"--format {format} does not apply to the task {run.task.name}. {fix}")
+    if out.suffix.lower() == ".npz" and format is None:
+        return _write_archive
     if formats:
         if out.suffix.lower() in (".npz", *_FILES) or run.space.suffix != ".png":
-            raise UsageError("These labels go beside grey or RGB images. Give a folder as --out.")
+            raise UsageError(
+                "Files of labels go in a folder, beside grey or RGB images. Give such a folder as "
+                "--out, or FILE.npz without --format."
+            )
         classes = max(model.outputs or 0 for model in run.manifest.models)
         return partial(_write_photos, formats[format or next(iter(formats))], classes)
-    if out.suffix.lower() == ".npz":
-        return _write_archive
     if run.task.name not in SUITS["augment into class folders"] or run.space.suffix != ".png":
         raise UsageError("Class folders hold grey or RGB images with classes. Give --out FILE.npz.")
     if out.suffix.lower() in _FILES:

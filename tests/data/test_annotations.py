@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from deepxplore_py import DeepXploreError, ModelSpec, augment, compare, generate, load_data
+from deepxplore_py import (
+    DeepXploreError,
+    ModelSpec,
+    augment,
+    compare,
+    generate,
+    load_data,
+    measure_coverage,
+)
 from deepxplore_py.pipeline.prepare import prepare
+from deepxplore_py.workflows.assertion import check
 from tests.tasks.scenes import Blocks, Colours
 
 SIZES = [(40, 80), (96, 48), (64, 64)]
@@ -108,14 +117,15 @@ def test_a_mask_of_another_size_is_refused(root):
 
 
 @pytest.mark.parametrize(("net", "form"), [(Blocks, None), (Blocks, "coco"), (Colours, None)])
+@pytest.mark.parametrize("name", ["set", "set.npz"])
 @pytest.mark.parametrize("labelled", [True, False])
-def test_what_augment_writes_is_read_back(root, tmp_path, net, form, labelled):
+def test_what_augment_writes_is_read_back(root, tmp_path, net, form, name, labelled):
     expected = prepared(net(), root)
     seeds = root if labelled else expected.x
     models = [ModelSpec(each, size=32, fit="stretch") for each in (net(), net(8))]
     run = generate(models, seeds, constraints="lighting", out=tmp_path / "run")
-    augment(run, out=tmp_path / "set", format=form)
-    again = prepared(net(), tmp_path / "set")
+    augment(run, out=tmp_path / name, format=None if "." in name else form)
+    again = prepared(net(), tmp_path / name)
     assert (again.x == np.stack([run.input(finding) for finding in run.findings])).all()
     np.testing.assert_allclose(again.y, expected.y, atol=1e-5)
 
@@ -132,3 +142,22 @@ def test_compare_finds_the_model_that_glare_blinds(root, tmp_path, net):
     assert result.verdict == "worse"
     assert result.slices[0].regressions == 0
     assert result.examples
+
+
+def test_coverage_and_the_pytest_check_take_photos_of_mixed_sizes(root, tmp_path):
+    models = [ModelSpec(each, size=32, fit="stretch") for each in (Blocks(), Blocks(8))]
+    assert measure_coverage(models, root).inputs == 3
+    options = {"constraints": "lighting", "device": "cpu"}
+    for turn in range(2):
+        outcome = check(
+            models,
+            root,
+            out=tmp_path / f"run{turn}",
+            stored_in=tmp_path / "corpus",
+            max_rate=0,
+            allow_natural=False,
+            options=options,
+        )
+        assert not outcome.passed
+        assert len(outcome.stored) == 3 * turn
+        assert "misses an object" in outcome.explanation()

@@ -165,7 +165,7 @@ class Detect(OnPhotos):
         y = no_boxes(len(answers))
         for rows, answer in zip(y, answers, strict=True):
             objects = as_rows(answer["objects"][:MOST_OBJECTS]).numpy()
-            rows[: len(objects)] = objects
+            rows[: len(objects)], rows[: len(objects), SCORE] = objects, 1
         return y
 
     def _counts(self, predictions: Tensor, truth: Tensor) -> Tensor:
