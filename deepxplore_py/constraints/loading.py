@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,7 @@ def load_constraints(
     return constraints
 
 
+@lru_cache(maxsize=256)
 def kind_of(spec: str | None) -> type[Constraint]:
     """The class that can put a recorded change into words. A user's own gets the plain ones."""
     return KINDS.get(name_in(spec or ""), Constraint)

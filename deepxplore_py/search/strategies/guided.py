@@ -39,6 +39,7 @@ FRESH_HOPE = 1.3
 """The margin that an untried model is expected to lose. Seed margins say little, so it is large."""
 MOST_OUTPUTS = 32
 SIMPLIFICATIONS = 8
+UNSTEERED_TRIES = 4
 
 
 def guided(search: Search) -> None:
@@ -50,6 +51,7 @@ def guided(search: Search) -> None:
         climb(search)
     elif search.task.discrete:
         _flip_labels(search)
+        _ask_the_others(search)
     else:
         _push_outputs(search)
     _simplify(search)
@@ -101,6 +103,14 @@ def _flip_labels(search: Search) -> None:
         sample_edits(
             search, steering[lead], rows, lowest[rows, lead] * typical[lead], effort.attempts
         )
+
+
+def _ask_the_others(search: Search) -> None:
+    """Models are asked only where a lead flips, so one that never leads could fail unseen."""
+    if len(search.ensemble.steering) < len(search.ensemble.models):
+        for _ in range(0 if search.settings.max_iterations else UNSTEERED_TRIES):
+            if len(rows := search.open_rows()):
+                search.submit(rows, search.constraint.sample(search.seeds.x[rows], search.rng))
 
 
 def _push_outputs(search: Search) -> None:
