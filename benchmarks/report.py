@@ -103,7 +103,8 @@ def photos(card: Scorecard) -> None:
     models = [nn.Sequential(nn.AvgPool2d(28), nn.Flatten(), nn.Linear(192, 1000))]
     x = np.random.default_rng(0).integers(200, size=(8, 14, 14, 3)).repeat(16, 1).repeat(16, 2)
     x = (x + np.random.default_rng(1).integers(40, size=x.shape)).astype(np.uint8)
-    run = card.generate(models, x, constraints="linf:eps=0.1", min_gap=1e-4, check=False)
+    options = {"task": "classify", "constraints": "linf:eps=0.1", "min_gap": 1e-4, "check": False}
+    run = card.generate(models, x, **options)
     inflate(run, lambda f, number: replace(f, labels=[number % 1000], seed_labels=[number // 1000]))
     build_and_open(card, run)
 

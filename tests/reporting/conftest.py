@@ -24,18 +24,23 @@ def _tab():
 
 
 @pytest.fixture
-def show(_tab):
-    """Opens a run's report, which must raise no error and ask for nothing but itself."""
+def visit(_tab):
+    """Opens a page, which must raise no error and ask for nothing but itself."""
     page, faults = _tab
     faults.clear()
     page.emulate_media(color_scheme="light")
     page.set_viewport_size({"width": 1280, "height": 720})
 
-    def open_(made):
-        folder = getattr(made, "path", made)  # Read afresh, since tests edit it.
+    def open_(path):
         page.goto("about:blank")
-        page.goto(build_report(folder).as_uri())
+        page.goto(path.as_uri())
         return page
 
     yield open_
     assert not faults
+
+
+@pytest.fixture
+def show(visit):
+    """Opens the report of a run or a folder, built afresh since tests edit the records."""
+    return lambda made: visit(build_report(getattr(made, "path", made)))

@@ -54,7 +54,7 @@ def of_unfinished(manifest: Manifest) -> str:
 
 
 def _document(manifest: Manifest, headline: str, *blocks: str | None) -> str:
-    warning = manifest.progress and _text(summary.incomplete(manifest))
+    warning = _text(summary.incomplete(manifest)) if manifest.progress else None
     notes = _list("Notes", list(map(_text, manifest.notes)))
     end = f"{_text(summary.reading(manifest))} The run's `report.html` has the rest."
     return (
