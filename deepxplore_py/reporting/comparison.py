@@ -16,6 +16,7 @@ from deepxplore_py.runs.records import Manifest
 
 _STATUS = {"faulty": 1, "worse": 1, "faithful": 0, "no-worse": 0, "inconclusive": 3}
 SLICES_SHOWN, _EXAMPLES_SHOWN = 6, 3
+_RETRAIN = "deepxplore retrain --baseline BASELINE -m CANDIDATE --data TRAINING_DATA --out DIR"
 SLICE_COLUMNS = ("Slice", "Seeds", "Regressions", "Fixes", "Loss (95%)", "")
 
 
@@ -87,6 +88,8 @@ class Comparison:
             return f"Faithful: {new} computes what {old} does, within rounding, in all {layers}."
         if record.verdict == "no-worse":
             return f"No worse: {new} is shown not to lose more than {allow} of the seeds to {old}."
+        if not self.run.complete and whole.seeds == self.run.manifest.data.count:
+            return "Inconclusive: the time was up before all layers were checked."
         if not self.run.complete:
             total = count(self.run.manifest.data.count, "seed")
             if whole.seeds == self.run.manifest.data.count:
@@ -170,16 +173,12 @@ class Comparison:
         if record.cause:
             return [Step(f"{record.cause.advice} Then compare again.")]
         if record.verdict == "worse":
+            augment = f"deepxplore augment {shlex.quote(folder)} --out more.npz"
+            if not self.run.task.certifiable:  # Like a proof, retraining needs one largest score.
+                return [Step("Keep the baseline, or train the candidate on the findings", augment)]
             return [
-                Step(
-                    "Keep the baseline, or mend the candidate",
-                    "deepxplore retrain --baseline BASELINE -m CANDIDATE --data TRAINING_DATA "
-                    "--out DIR",
-                ),
-                Step(
-                    "Or train on the findings",
-                    f"deepxplore augment {shlex.quote(folder)} --out more.npz",
-                ),
+                Step("Keep the baseline, or mend the candidate", _RETRAIN),
+                Step("Or train on the findings", augment),
             ]
         if record.verdict != "inconclusive":
             return [Step("You may ship it, as far as these seeds and constraints can show.")]

@@ -54,6 +54,8 @@ def remarks(manifest: Manifest) -> list[str]:
 
 def incomplete(manifest: Manifest) -> str:
     done, total = manifest.summary.seeds, manifest.data.count
+    if done == total:
+        return "This run is incomplete, although all seeds are searched. --resume goes on."
     return (
         f"This run is incomplete: {done:,} of {total:,} seeds are searched, and {total - done:,} "
         "are left. --resume goes on."

@@ -53,7 +53,7 @@ def _answer(
     task, now, before = wording.task, finding.labels[model], finding.seed_labels[model]
     legible, mark = wording.is_legible(now), None
     if (right := task.is_right(now, finding.true_label)) is not None:
-        already = finding.constraint and not task.is_right(before, finding.true_label)
+        already = finding.constraint and task.is_right(before, finding.true_label) is False
         mark = "right" if right else "wrong already" if already else "wrong"
     moved = None if legible else wording.movement(finding, model)
     radius, margin = proof.get("radius"), proof.get("margin")
