@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,6 +13,7 @@ from deepxplore_py.pipeline import corpus
 from deepxplore_py.pipeline.rejudge import rejudge
 from deepxplore_py.robust import OnceForAll
 from tests.analytic import linear
+from tests.tasks.scenes import Blocks, Colours
 
 HERE = Path(__file__).parent
 
@@ -41,6 +43,53 @@ def test_a_regression_run_on_a_table_of_format_1(format1):
     assert [run.input(finding).tolist() for finding in run.findings] == [[3.5, 9.5], [-4.5, 5.5]]
     assert len(replay(run, [linear([1.0, 0.0]), linear([1.0, 0.1])]).failing) == 2
     assert "2 findings" in build_report(run).read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def format2(tmp_path):
+    return shutil.copytree(HERE / "format2", tmp_path / "format2")
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "space", "found"),
+    [
+        ("comparison", "classify", "image", 2),
+        ("objects", "detect", "image", 4),
+        ("pixels", "segment", "image", 3),
+        ("signal", "regress", "signal", 2),
+        ("table", "regress", "table", 2),
+    ],
+)
+def test_every_kind_of_run_of_format_2(format2, name, task, space, found):
+    run = open_run(format2 / name)
+    assert (run.manifest.task.name, run.space.kind, len(run.findings)) == (task, space, found)
+    for finding in run.findings:
+        assert run.input(finding).tobytes() != run.seed(finding).tobytes()
+        assert finding.id in build_report(run).read_text(encoding="utf-8")
+
+
+def test_a_comparison_of_format_2(format2):
+    run = open_run(format2 / "comparison")
+    record = run.manifest.comparison
+    assert (record.verdict, record.cause.layer, record.cause.kind) == ("faulty", "3", "padding")
+    assert [piece.regressions for piece in record.slices] == [0, 1, 1, 0]
+    assert len(replay(run, [demo.lenet5(), demo.faulty_lenet5()]).failing) == 2
+
+
+def test_categories_and_missing_values_of_format_2(format2):
+    run = open_run(format2 / "table")
+    rows = run.space.frame(np.stack([run.input(finding) for finding in run.findings]))
+    assert rows["town"].tolist() == ["Rome", "Rome"]
+    assert rows["load"].isna().tolist() == [False, True]
+
+
+def test_boxes_and_masks_of_format_2(format2):
+    pairs = {"objects": [Blocks(), Blocks(3.0)], "pixels": [Colours(), Colours(3.0)]}
+    for name, models in pairs.items():
+        run = open_run(format2 / name)
+        assert len(replay(run, models).failing) == len(run.findings)
+    (event,) = open_run(format2 / "objects").findings[0].labels[1]["events"]
+    assert (event["kind"], event["box"]) == ("missed", [0.5, 0.5, 1.0, 1.0])
 
 
 def test_a_corpus_of_format_1():
