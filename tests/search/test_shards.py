@@ -2,11 +2,13 @@ import numpy as np
 
 from deepxplore_py import Settings, demo, generate, load_models
 from deepxplore_py.constraints import load_constraints
+from deepxplore_py.pipeline import runner
 from deepxplore_py.search import shards
 
 
 def test_a_sweep_finds_what_generate_finds(tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "shard_size", lambda shape, device: 8)
+    for module in (shards, runner):
+        monkeypatch.setattr(module, "shard_size", lambda shape, device: 8)
     sources, data = [demo.lenet1, demo.lenet4], demo.digits().take(slice(20))
     run = generate(sources, data, constraints="occlusion", certify="none", out=tmp_path)
 
