@@ -2,14 +2,20 @@
 
 `development` is the two thirds that the method was worked out on, and `held_out` is the rest.
 `--zoo 1` draws other faults at other layers. `published` judges pairs that others released.
+Two of those are versions: the keyword spotter, and the ESP-DL Keras file.
 """
 
+import json
+import os
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 from benchmarks.published import data_dir
 from benchmarks.scorecard import Scorecard, main
-from benchmarks.zoo import builds, peers
-from benchmarks.zoo.networks import inputs
+from benchmarks.zoo import builds, exports, peers
+from benchmarks.zoo.networks import OUT, inputs
 from deepxplore_py import compare, load_data
 from deepxplore_py.models import load_models
 
@@ -22,7 +28,7 @@ PUBLISHED = [
     ("mlperf_tiny/kws_ref_model", "mlperf_tiny/kws_ref_model.tflite", "speech/mfcc_49x10.npz"),
     ("onnx_zoo/mnist-7.onnx,range=255", "onnx_zoo/mnist-12-int8.onnx,range=255", MNIST),
     ("esp_dl/mnist_model", "esp_dl/model_quant.tflite", MNIST),
-    ("esp_dl/mnist_model.keras", "esp_dl/model_quant.tflite", MNIST),  # Another version.
+    ("esp_dl/mnist_model.keras", "esp_dl/model_quant.tflite", MNIST),
 ]
 
 
@@ -43,6 +49,39 @@ def published(card: Scorecard) -> None:
         card.note(f"{files[0]} against {files[1]}: {result.verdict}")
         verdicts.append(result.verdict)
     card.check("published pairs called faulty", verdicts.count("faulty"), "==", 0)
+
+
+def speed(card: Scorecard) -> None:
+    """The whole command, in a process of its own, on a sound int8 build."""
+    build = next(b for b in builds.catalogue() if (b.network, b.form) == ("resnet20", "int8"))
+    scaling = "mean=0.485/0.456/0.406,std=0.229/0.224/0.225"
+    models = [f"benchmarks.zoo.networks:resnet20,{scaling}", str(builds.candidate(build))]
+    seconds, _ = _command(card, models, data_dir() / CIFAR, "--num-seeds", "300")
+    card.check("seconds for ResNet-20 with 300 seeds", seconds, "<", 30)
+
+    source, photos, path = "hf:microsoft/resnet-18", data_dir() / "imagenet", OUT / "resnet18.onnx"
+    if not path.exists():
+        some = load_data(photos, count=20)
+        (model,) = load_models([source], some)
+        x = model.preprocess(some.batch(slice(None)) / 255).numpy()
+        exports.to_onnx(model.network, "int8-operators", x, path)
+    options = ["--num-seeds", "50", "--classes", str(photos / "class_index.json")]
+    seconds, memory = _command(card, [source, f"{path},like={source}"], photos, *options)
+    card.check("seconds for ResNet-18 with 50 photos", seconds, "<", 120)
+    card.check("its peak memory in GB", memory, "<", 3)
+
+
+def _command(card: Scorecard, models: list[str], seeds: Path, *options: str) -> tuple[float, float]:
+    """Its seconds, and its peak memory in GB."""
+    out = card.new_folder()
+    line = [sys.executable, "-m", "deepxplore_py", "compare", "-m", models[0], "-m", models[1]]
+    line += ["--seeds", str(seeds), "--out", str(out / "run"), "--json", *options]
+    with (out / "result.json").open("w") as result:
+        start, process = time.perf_counter(), subprocess.Popen(line, stdout=result)
+        usage = os.wait4(process.pid, 0)[2]
+    seconds, verdict = time.perf_counter() - start, json.loads(Path(result.name).read_text())
+    card.note(f"{verdict['verdict']}, in {usage.ru_utime + usage.ru_stime:.0f} s of CPU")
+    return seconds, usage.ru_maxrss / 1e6
 
 
 def _judge(card: Scorecard, chosen: list[builds.Build]) -> None:
@@ -101,4 +140,4 @@ def _row(card: Scorecard, build: builds.Build) -> dict:
 
 
 if __name__ == "__main__":
-    main(development, held_out, published, zoo=0)
+    main(development, held_out, published, speed, zoo=0)

@@ -160,8 +160,10 @@ class _Examination:
 
     def _is_finite(self, x: Tensor) -> bool:
         """Whether the candidate's real runtime answers about as the baseline does."""
-        expected, got = (m.scores(m.attempt(x.to(self.seeds.device))) for m in self.models)
-        return expected.shape == got.shape and bool((got - expected).norm() < 0.1 * expected.norm())
+        expected, got = (model.attempt(x.to(self.seeds.device)) for model in self.models)
+        if expected.shape != got.shape or self.models[0].kind != self.models[1].kind:
+            return bool(got.isfinite().all())
+        return bool((got.sort().values - expected.sort().values).norm() < 0.1 * expected.norm())
 
     def _check_coverage(self, x: Tensor) -> None:
         """Note what the matched segments leave out."""
@@ -244,7 +246,7 @@ class _Examination:
     ) -> Iterator[tuple[Tensor | None, str | None]]:
         rows = order[: int(budget // 2)]
         heights = climb.heights(self.seeds[rows])
-        slope, budget = climb.slope(peaks, rows, heights), budget - len(rows)
+        slope, budget = climb.slope(peaks, rows, self.seeds, heights), budget - len(rows)
         best = self.seeds[rows][heights.argsort(descending=True)[: waking.STARTS]]
         yield climb.witness, None
         for attempt in count():

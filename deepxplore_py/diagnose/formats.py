@@ -129,10 +129,15 @@ def _grid(weights: Tensor) -> Tensor | None:
             continue
         # Scales are set by the largest weight, or by the span of them all.
         for span in (rows.abs().amax(1), rows.amax(1).clamp_min(0) - rows.amin(1).clamp_max(0)):
-            some = (rows[:8, :64] / span[:8, None].clamp_min(1e-30)).flatten()
-            some = some[(some != 0) & (some.abs() != 1), None] * levels
-            fits = ((some - some.round()).abs() < 0.01).float().mean(0) > 0.95
-            if len(some) >= 16 and fits.any():
+            shares = (rows / span[:, None].clamp_min(1e-30)).flatten()
+            # Weights near zero lie on every grid, and the largest is on it by definition.
+            some = shares[(shares.abs() > 1 / LEAST_LEVELS) & (shares.abs() != 1)][:256]
+            fitting = levels[_is_whole(some[:, None] * levels).all(0)]
+            if len(some) >= 16 and len(fitting) and _is_whole(shares * fitting[0]).all():
                 shape = [-1 if i == axis else 1 for i in range(weights.ndim)]
-                return (span / levels[fits][0]).view(shape)
+                return (span / fitting[0]).view(shape)
     return None
+
+
+def _is_whole(x: Tensor) -> Tensor:
+    return (x - x.round()).abs() < 0.01

@@ -23,7 +23,7 @@ MOST_VALUES = 2**18
 def classify(pair: Pair, segment: Segment, values: Values) -> Departure:
     """`values` holds the candidate's tensors on some inputs."""
     view = _View(pair, segment, values)
-    tests = (view.infinite, view.input, view.output, view.clipped, view.wrapped, view.ending)
+    tests = (view.infinite, view.output, view.input, view.clipped, view.wrapped, view.ending)
     for test in (*tests, view.rounded, view.padding, view.affine, view.curve, view.rearranged):
         if found := test():
             return found

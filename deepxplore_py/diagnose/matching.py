@@ -103,7 +103,9 @@ class _Matcher:
         if found is None:
             return
         if not found.error.passes:
-            found = self._relinked(tensor, found) or found
+            # A product is only right once its bias has been added.
+            cuts = [tensor, layer] if layer and not step.weighted else [tensor]
+            found = next(filter(None, (self._relinked(tensor, found, c) for c in cuts)), found)
         found.doubted = not found.error.passes
         self.matches[tensor], self.links[tensor] = found, found.segment.link
         if found.error.passes and depth(self.pair.steps(found.segment)[1]):
@@ -148,12 +150,12 @@ class _Matcher:
             if self.links[tensor].theirs in false:
                 del self.matches[tensor], self.links[tensor]
 
-    def _relinked(self, tensor: int, found: Match) -> Match | None:
+    def _relinked(self, tensor: int, found: Match, cut: int) -> Match | None:
         """A match that passes if the last start stands for a neighbour of its present link.
 
         So an activation that was left out is blamed, and not the layer after it.
         """
-        starts = self._starts(tensor, tensor)
+        starts = self._starts(tensor, cut)
         last, before = starts[-1], self.matches.get(starts[-1].ours)
         if before is None:
             return None
@@ -172,6 +174,7 @@ class _Matcher:
                 error = self.pair.measure(moved, self.values)
                 self.matches[last.ours] = Match(moved, error, not error.passes)
                 self.links[last.ours] = link
+                self._forget(other.segment, cut)
                 return other
         return None
 

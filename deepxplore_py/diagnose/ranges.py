@@ -30,7 +30,7 @@ def bad_range(pair: Pair, matches: list[Match], values: Values) -> Departure | N
         if not any(s.format and s.format.scale for s in sites):
             continue
         expected, got = pair.sides(segment, values)
-        if _usual_share(expected, got) < RUINED:
+        if (lost := _usual_share(expected, got)) < RUINED:
             continue
         error, peak = pair.measure(segment, values), float(expected.abs().max())
         low, high = site.format.limits(site.dtype) if site.format else (-math.inf, math.inf)
@@ -38,7 +38,9 @@ def bad_range(pair: Pair, matches: list[Match], values: Values) -> Departure | N
         is_wide = peak < UNUSED * max(-low, high) < math.inf
         if not (is_cut or is_wide):
             continue
-        if (share := _effect(pair, segment.link.theirs, values[0], got - expected)) < RUINED:
+        share = _effect(pair, segment.link.theirs, values[0], got - expected)
+        # The more of a layer is cut off, the less of that needs to show in the outputs.
+        if share * (min(lost, 0.1) if is_cut else RUINED) < RUINED**2:
             continue
         spans = f"The seeds give values from {expected.min():.3g} to {expected.max():.3g}"
         holds = f", and its integers hold {low:.3g} to {high:.3g}" if high < math.inf else ""

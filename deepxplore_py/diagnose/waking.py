@@ -5,6 +5,7 @@ seeds. So the search drives neurons outward, by a model's gradients where it has
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +22,9 @@ STARTS = 4
 """From how many seeds a layer's peak is climbed."""
 CHOICES = 2
 STEPS = 10
+SHARPNESS = 30.0
+
+Slope = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -97,15 +101,30 @@ class Climb:
         self.highest = max(self.highest, float(heights.max()))
         return heights.to(x.device)
 
-    def slope(self, known: Sequence[Peak], rows: Tensor, heights: Tensor) -> Callable | None:
-        """The gradient of the peak that goes best with the layer's heights on some seeds."""
+    def slope(
+        self, known: Sequence[Peak], rows: Tensor, x: Tensor, heights: Tensor
+    ) -> Slope | None:
+        """The gradient of the layer's height, or else of the peak that goes best with it."""
+        with suppress(RuntimeError):  # Only torch's operations carry gradients.
+            self._gradient(x[:1])
+            return self._gradient
         if not known or len(rows) < 2:
             return None
         table = torch.stack([heights.cpu(), *(peak.on_seeds[rows] for peak in known)])
         return known[int(table.corrcoef()[0, 1:].nan_to_num(-1).argmax())].gradient
 
+    def _gradient(self, x: Tensor) -> Tensor:
+        """Of a soft maximum, so that a step may also raise a neighbour that has more room."""
+        end, leaf = self.suspect.segment.link.theirs, units(x).cpu().clone().requires_grad_()
+        with torch.enable_grad():
+            y = self.pair.baseline.run({0: leaf[:, None]}, [end])[end].flatten(1).float()
+            y = self.sign * y
+            height = (y * SHARPNESS / y.detach().abs().amax(1, keepdim=True)).logsumexp(1)
+            (gradient,) = torch.autograd.grad(-height.sum(), leaf)
+        return gradient.float().nan_to_num(0, 0, 0).to(x.device)
+
     def steps(
-        self, seeds: Tensor, constraint: Constraint, slope: Callable | None, again: bool, rng: Rng
+        self, seeds: Tensor, constraint: Constraint, slope: Slope | None, again: bool, rng: Rng
     ) -> Iterator[int]:
         """Climb from each seed. After each step it yields how many inputs that took."""
         edits, count = constraint.start(seeds), len(seeds)

@@ -10,7 +10,7 @@ from torch import nn
 
 from deepxplore_py import ModelSpec
 from deepxplore_py.constraints import Rng, load_constraints
-from deepxplore_py.diagnose import diagnose, waking
+from deepxplore_py.diagnose import diagnose, formats, waking
 from deepxplore_py.models import load_models
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -247,3 +247,23 @@ def test_a_deadline_leaves_it_unchecked(net, seeds):
     models, constraints = load_models([net, net], seeds), load_constraints([], seeds)
     result = diagnose(*models, seeds, constraints, deadline=time.perf_counter())
     assert not result.checked and "time ran out" in result.unchecked
+
+
+def test_dead_channels_are_not_taken_for_quantisation():
+    weights = torch.randn(32, 64, generator=torch.Generator().manual_seed(0))
+    weights[:8] *= 1e-6
+    assert formats.of_weights(weights, None).name == "float32"
+    assert formats.of_weights((weights * 20).round() / 20, None).name == "int8"
+
+
+def test_a_second_softmax_without_weights(examine):
+    plain = nn.Sequential(nn.AdaptiveAvgPool2d(3), nn.Flatten(), Apply(lambda y: 9 * y))
+    once = nn.Sequential(plain, nn.Softmax(1))
+    assert examine(once, nn.Sequential(once, nn.Softmax(1))).cause.kind == "output"
+
+
+def test_the_search_climbs_a_layer_that_has_no_neurons(examine, net, pixels):
+    net.act = nn.LeakyReLU(0.3)
+    lowest = float(net.stem(pixels).min())
+    cause = examine(net, changed(net, after("stem", lambda y: y.clamp(min=1.02 * lowest)))).cause
+    assert (cause.layer, cause.kind, cause.asleep) == ("stem", "clipping or saturation", True)
