@@ -55,10 +55,10 @@ def failing(pair: Pair, matching: Matching) -> list[Match]:
 def names(pair: Pair, segment: Segment, kind: Kind | None = None) -> tuple[str, str]:
     """What the baseline and the candidate call the layer of a segment that a fault would be in."""
     theirs, ours = pair.steps(segment)
-    return (
-        _name(pair.baseline, theirs, segment.link.theirs, kind),
-        _name(pair.candidate, ours, segment.link.ours, kind),
-    )
+    own = _name(pair.candidate, ours, segment.link.ours, kind)
+    if kind == "clipping or saturation":  # Even a mere conversion has a range.
+        own = ours[-1].name
+    return _name(pair.baseline, theirs, segment.link.theirs, kind), own
 
 
 def _name(program: Program, steps: Sequence[Step], end: int, kind: Kind | None) -> str:

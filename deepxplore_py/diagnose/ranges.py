@@ -43,7 +43,8 @@ def bad_range(pair: Pair, matches: list[Match], values: Values) -> Departure | N
         if share * (min(lost, 0.1) if is_cut else RUINED) < RUINED**2:
             continue
         spans = f"The seeds give values from {expected.min():.3g} to {expected.max():.3g}"
-        holds = f", and its integers hold {low:.3g} to {high:.3g}" if high < math.inf else ""
+        maker = pair.candidate.step(segment.link.ours).operation.kind
+        holds = f", and its {maker} can hold {low:.3g} to {high:.3g}" if high < math.inf else ""
         effect = f"That alone moves the outputs by {share**0.5:.0%} on a typical seed."
         kind: Kind = "clipping or saturation" if is_cut else "scale or epsilon"
         if not depth(pair.steps(Segment(segment.link, ()))[0]):
