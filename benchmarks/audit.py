@@ -123,7 +123,7 @@ def whole(card):
 
 
 def cifar(card):
-    """Flips and patches in colour images, with copies of a small network."""
+    """Flips and patches in colour images. The small network is for ART."""
 
     def measure(kind, rate, rng):
         train, _, network = images("cifar")
@@ -132,7 +132,7 @@ def cifar(card):
             data, poisoned = poisons.flip(train, rng, source, target, share=10 * rate)
         else:
             data, poisoned = poisons.backdoor(train, rng, "noise", 3, rate)
-        return against_peers(card, network, network, data, poisoned)[2]
+        return against_peers(card, None, network, data, poisoned)[2]
 
     for trial, rate, kind in product(range(card.options.trials), RATES, ("flips", "patch")):
         if figures := row(
