@@ -27,7 +27,7 @@ def load(spec: ModelSpec, device: torch.device) -> Runtime:
     # A factory may start TensorFlow, or set torch's default type.
     starts = spec.factory and "tensorflow" not in sys.modules and find_spec("tensorflow")
     with without_banners() if starts else nullcontext(), standard_modes(), found as source:
-        model = _built(source)
+        model = constructed(source)
     if spec.weights and model is spec.source and not isinstance(model, nn.Module):
         raise UsageError("weights= would change your model. Load them yourself, or pass a factory.")
     return runtime_of(model, device, spec.weights)
@@ -62,7 +62,7 @@ def runtime_of(model: Any, device: torch.device, weights: Path | None = None) ->
     return FunctionRuntime(function)
 
 
-def _built(source: Any) -> Any:
+def constructed(source: Any) -> Any:
     """What a class, or a function that needs no argument, returns. Anything else is the model."""
     if inspect.isclass(source):
         return source()

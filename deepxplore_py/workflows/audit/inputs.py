@@ -14,7 +14,7 @@ from deepxplore_py.messages import tell
 from deepxplore_py.models import ModelSource, ModelSpec
 from deepxplore_py.models.backends.banners import without_banners
 from deepxplore_py.models.loading import factories
-from deepxplore_py.models.loading.live import _built
+from deepxplore_py.models.loading.live import constructed
 from deepxplore_py.models.runtime import FAILURES
 from deepxplore_py.models.training import fingerprints
 from deepxplore_py.poison.estimators import is_estimator
@@ -31,7 +31,7 @@ def estimator(model: ModelSource | None) -> Any:
     found = factories.imported(*spec.factory) if spec.factory else nullcontext(spec.source)
     try:
         with without_banners(), found as source:
-            built = _built(source)
+            built = constructed(source)
     except FAILURES:
         return None  # Loading it as a network will say what is wrong.
     if not is_estimator(built):
