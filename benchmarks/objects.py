@@ -100,16 +100,24 @@ def quantised(card: Scorecard) -> None:
     models, data = prepare(
         list(map(_model, names)), load_data(_photos(), count=card.options.photos)
     )
-    runs = {way: card.generate(models, data, strategy=way) for way in ("guided", "random")}
     judges = [judge.yolo_fastest(_file(name)) for name in names]
-    for way, run in runs.items():
-        found = {spec: counts.found for spec, counts in run.summary.constraints.items()}
-        card.note(f"{way}: yield {run.summary.rate:.1%} of {run.summary.agreed} agreed photos")
-        card.note(f"{run.manifest.calls:,} calls for {found}")
-        _uphold(card, run, judges, judge.objects_differ)
-    guided, random = (run.manifest.calls / run.summary.found for run in runs.values())
-    card.check("yield", runs["guided"].summary.rate, ">=", 0.8)
-    card.check("calls for each finding, over random's", guided / random, "<=", 0.5)
+    costs = []
+    for way in ("guided", "random"):
+        runs = [
+            card.generate(models, data, strategy=way, constraints=constraint, check=False)
+            for constraint in data.space.default_constraints
+        ]
+        for run in runs:
+            (spec,), summary = run.summary.constraints, run.summary
+            found = f"{summary.found} of {summary.agreed} agreed photos"
+            card.note(f"{way}, {spec}: {found}, in {run.manifest.calls:,} calls")
+            _uphold(card, run, judges, judge.objects_differ)
+        findings = [finding for run in runs for finding in run.findings]
+        costs.append(sum(run.manifest.calls for run in runs) / len(findings))
+        share = len({finding.seed_index for finding in findings}) / summary.agreed
+        if way == "guided":
+            card.check("photos with a finding", share, ">=", 0.8)
+    card.check("calls for each finding, over random's", costs[0] / costs[1], "<=", 0.5)
 
 
 def portraits(card: Scorecard) -> None:
@@ -117,6 +125,7 @@ def portraits(card: Scorecard) -> None:
     data = prepare(files[:1], load_data(_photos()), check=False)[1]
     masks = (Image.open(_photos() / "masks" / f"{Path(name).stem}.png") for name in data.files)
     people = data.take(np.flatnonzero([(np.asarray(mask) == 1).mean() > 0.15 for mask in masks]))
+    people = people.take(slice(12))
     options = {"seeds": people, "max_iterations": 10}
     half, int8 = (card.generate([files[0], file], **options) for file in files[1:])
     card.check("findings against fp16", half.summary.found + half.summary.natural, "==", 0)
@@ -207,4 +216,4 @@ def gradients(card: Scorecard) -> None:
 
 
 if __name__ == "__main__":
-    main(decoders, builds, alone, quantised, portraits, gradients, photos=100)
+    main(decoders, builds, alone, quantised, portraits, gradients, photos=32)

@@ -257,7 +257,9 @@ class Detect(OnPhotos):
         counts = Counter(named(each["label"], names) for each in answer["objects"]).most_common()
         text = listing([name if n == 1 else f"{name} ×{n}" for name, n in counts], 3) or "nothing"
         for event in answer.get("events", [])[:1]:
-            text += f", and {words(event, names)} at {event['score']:.0%} against {event['other']:.0%}"
+            text += (
+                f", and {words(event, names)} at {event['score']:.0%} against {event['other']:.0%}"
+            )
         return text
 
     def pattern(self, apart: Voice, others: Sequence[Voice], names: Sequence[str]) -> str:
