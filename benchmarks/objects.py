@@ -67,7 +67,7 @@ def decoders(card: Scorecard) -> None:
 
 def builds(card: Scorecard) -> None:
     baseline = f"{YOLOX}.onnx"
-    for build in ("float16", "dynamic_range", "int8"):
+    for build in ("int8", "float16", "dynamic_range"):
         candidate, start = f"{YOLOX}_{build}_quantize.tflite", time.process_time()
         result = compare(
             _model(baseline), _model(candidate), _photos(), num_seeds=20, out=card.new_folder()
@@ -79,8 +79,9 @@ def builds(card: Scorecard) -> None:
         if cause := result.cause:
             card.note(f"{cause.layer}; {cause.candidate_layer}; {cause.kind}: {cause.explanation}")
             card.check("names clipping", "clip" in f"{cause.kind} {cause.explanation}", "==", 1)
-            named = "quantize" in cause.candidate_layer.lower()
-            card.check("names a quantisation", named, "==", 1)
+            said = f"{cause.candidate_layer} {cause.explanation}".lower()
+            named = "quanti" in said and "concat" in said
+            card.check("names the quantisation before the concatenation", named, "==", 1)
         if result.run.findings:
             judges = [judge.yolox(_file(name)) for name in (baseline, candidate)]
             _uphold(card, result.run, judges, judge.objects_differ)
