@@ -13,7 +13,7 @@ from deepxplore_py.diagnose.departures import Departure
 from deepxplore_py.diagnose.effects import spoilt
 from deepxplore_py.diagnose.matching import Match
 from deepxplore_py.diagnose.pairs import Pair, Segment, row_errors
-from deepxplore_py.diagnose.program import Values, depth
+from deepxplore_py.diagnose.program import Program, Values, depth
 from deepxplore_py.diagnose.result import Kind
 
 RUINED = 0.01
@@ -43,7 +43,7 @@ def bad_range(pair: Pair, matches: list[Match], values: Values) -> Departure | N
         if share * (min(lost, 0.1) if is_cut else RUINED) < RUINED**2:
             continue
         spans = f"The seeds give values from {expected.min():.3g} to {expected.max():.3g}"
-        maker = pair.candidate.step(segment.link.ours).operation.kind
+        maker = _maker(pair.candidate, segment.link.ours)
         holds = f", and its {maker} can hold {low:.3g} to {high:.3g}" if high < math.inf else ""
         effect = f"That alone moves the outputs by {share**0.5:.0%} on a typical seed."
         kind: Kind = "clipping or saturation" if is_cut else "scale or epsilon"
@@ -51,6 +51,14 @@ def bad_range(pair: Pair, matches: list[Match], values: Values) -> Departure | N
             kind = "preprocessing"  # The range is that of inputs that are prepared another way.
         return Departure(segment, error, kind, f"{spans}{holds}. {effect}")
     return None
+
+
+def _maker(program: Program, tensor: int) -> str:
+    """A concatenation gives its inputs one range, which is how one of them often loses its own."""
+    steps = (site.step for site in program.sites if site.step)
+    parts = (i for step in steps if "concat" in step.operation.kind.lower() for i in step.inputs)
+    joined = program.origin(tensor) in map(program.origin, parts)
+    return program.step(tensor).operation.kind + " before a concatenation" * joined
 
 
 def _usual_share(expected: Tensor, got: Tensor) -> float:
