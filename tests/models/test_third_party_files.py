@@ -50,7 +50,7 @@ def test_a_detector_and_its_int8_build_order_their_heads_differently(data_dir):
     photos = load_data(data_dir / "imagenet", count=2)
     files = sorted(data_dir.glob("models/yolo_fastest/*"), key=lambda file: file.suffix)
     specs = [ModelSpec(files[0], size=320, head="conv2d_55"), ModelSpec(files[1], size=320)]
-    models = load_models(specs, photos, task=Maps)
+    models = load_models(specs, photos, task=Maps().tuned(tolerance=1))
     source, build = (model.predict(photos.batch(slice(None))) for model in models)
     assert source.shape == (2, 20 * 20 * 255)
     assert (source - build).norm() < 0.2 * source.norm()
