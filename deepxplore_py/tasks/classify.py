@@ -3,17 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from deepxplore_py import defaults
 from deepxplore_py.data import Dataset, reconcile_labels
 from deepxplore_py.errors import ModelError
 from deepxplore_py.statistics import at_most
-from deepxplore_py.tasks.base import SEED, Scores, Task, Voice, class_name
+from deepxplore_py.tasks.base import SEED, Scores, Voice, class_name
+from deepxplore_py.tasks.labelling import Labelling
 from deepxplore_py.tasks.reading import Evidence, Reading
 
 SOFTNESS = 0.25
@@ -69,25 +69,14 @@ class Classes(Reading):
 
 
 @dataclass(frozen=True)
-class Classify(Task):
+class Classify(Labelling):
     """Two models each prefer their own label to the other's by `min_gap` in probability.
 
     Or one is sure of its label, and the other has no preference at all.
     """
 
-    min_gap: float = defaults.MIN_GAP
-
-    discrete = certifiable = True
-    output_layer = "logits"
+    certifiable = True
     same_outputs = "classes"
-
-    @property
-    def threshold(self) -> float:  # type: ignore[override]
-        return self.min_gap
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return asdict(self)
 
     def read(self, evidence: Evidence) -> Reading:
         evidence.require_row("class scores")

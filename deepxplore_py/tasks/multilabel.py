@@ -1,18 +1,18 @@
 """Any number of labels for each input. Scores are each label's logit."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepxplore_py import defaults
 from deepxplore_py.data import Dataset, reconcile_labels
 from deepxplore_py.data.text import listing
 from deepxplore_py.errors import DataError
-from deepxplore_py.tasks.base import Scores, Task, Voice, class_name
+from deepxplore_py.tasks.base import Scores, Voice, class_name
+from deepxplore_py.tasks.labelling import Labelling
 from deepxplore_py.tasks.reading import Evidence, Reading
 from deepxplore_py.tasks.regress import signed_output
 
@@ -31,22 +31,10 @@ class Labels(Reading):
 
 
 @dataclass(frozen=True)
-class Multilabel(Task):
+class Multilabel(Labelling):
     """On some label, two probabilities lie on opposite sides of 0.5, at least `min_gap` apart."""
 
-    min_gap: float = defaults.MIN_GAP
-
-    discrete = True
-    output_layer = "logits"
     same_outputs = "labels"
-
-    @property
-    def threshold(self) -> float:  # type: ignore[override]
-        return self.min_gap
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return asdict(self)
 
     def read(self, evidence: Evidence) -> Reading:
         evidence.require_row("label scores")
